@@ -1,0 +1,1 @@
+"""The mathematics: the problem, its objective, the prior and the NumPyro models."""

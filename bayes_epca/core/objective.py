@@ -1,0 +1,134 @@
+"""The EPCA objective:  Σ w · B_F(x ‖ g(θ))  +  ε Σ B_F(μ0 ‖ g(θ))."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+
+from bayes_epca._jax import Array
+from bayes_epca.core.problem import Block, Factors, Problem
+from bayes_epca.core.sweep import sweep, total
+from bayes_epca.families.base import Family, derivative, weighted_grams
+
+#: For each block, the unconstrained dispersion, or None to use the block's own family as it is.
+Free = tuple[Array, ...]
+
+
+def family_at(block: Block, free: Array) -> Family:
+    if free is None:
+        return block.family
+    return jax.tree.map(lambda leaf: leaf.astype(block.x.dtype), block.family_at(free))
+
+
+def data_loss(block: Block, eta: Array, free: Array = None) -> Array:
+    """(n, m): the negative log likelihood, up to terms that stay constant."""
+    family = family_at(block, free)
+    loss = family.weight * family.loss(eta, family.statistic(block.x))
+    return block.weigh(loss if free is None else loss - family.log_base(block.x))
+
+
+def prior_loss(problem: Problem, block: Block, eta: Array) -> Array:
+    """(n, m): the negative log of the conjugate prior. Its dispersion is held fixed."""
+    family = block.family
+    strength = problem.epsilon.astype(eta.dtype) * family.weight
+    return strength * family.prior_loss(eta, problem.mu0(block))
+
+
+def row_losses(problem: Problem, left: Array, right: Array, free: Free | None = None) -> Array:
+    """(n,): each row's share of the objective, before its row weight."""
+    losses = 0.0
+    for index, (block, eta) in enumerate(problem.predictors(left, right)):
+        cells = data_loss(block, eta, free and free[index]) + prior_loss(problem, block, eta)
+        losses += cells.sum(axis=1).astype(float)
+    return losses
+
+
+def objective(problem: Problem, factors: Factors, free: Free | None = None) -> Array:
+    """The objective up to a constant. Its value and gradient take one pass over the table."""
+    return _fused(problem, *factors.sides(problem), free)
+
+
+def _chunk_loss(left: Array, right: Array, free: Free | None, chunk: Problem) -> Array:
+    return row_losses(chunk, left, right, free) @ chunk.row_weight
+
+
+@jax.custom_jvp
+def _fused(problem: Problem, left: Array, right: Array, free: Free | None) -> Array:
+    return sweep(lambda chunk, rows: ((), _chunk_loss(rows, right, free, chunk)), problem, left)[1]
+
+
+def _fused_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    problem, left, right, free = primals
+    if not all(isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(tangents[0])):
+        raise TypeError("The fused objective has no derivative with respect to its data.")
+
+    def visit(chunk: Problem, rows: Array) -> tuple[Array, Any]:
+        value, slopes = jax.value_and_grad(_chunk_loss, (0, 1, 2))(rows, right, free, chunk)
+        return slopes[0], (value, slopes[1:])
+
+    left_slope, (value, other_slopes) = sweep(visit, problem, left)
+    pairs = zip(*map(jax.tree.leaves, ((left_slope, other_slopes), tangents[1:])), strict=True)
+    changes = [jnp.sum(slope * dot) for slope, dot in pairs if not isinstance(dot, SymbolicZero)]
+    return value, sum(changes, jnp.zeros_like(value))
+
+
+_fused.defjvp(_fused_jvp, symbolic_zeros=True)
+
+
+def bregman_sums(problem: Problem, factors: Factors) -> tuple[Array, Array]:
+    """The objective's two sums, with their constants: half the deviance, and the ε term."""
+    left, right = factors.sides(problem)
+
+    def visit(chunk: Problem, rows: Array) -> tuple[Any, Array]:
+        sums = jnp.zeros(2)
+        for block, eta in chunk.predictors(rows, right):
+            family, mu0 = block.family, chunk.mu0(block)
+            extra = family.prior_loss(eta, mu0) - family.loss(eta, mu0)
+            prior = family.weight * (family.excess(eta, mu0) + extra)
+            data = block.weigh(family.deviance(block.x, eta)) / 2
+            sums += jnp.stack([total(chunk, data), problem.epsilon * total(chunk, prior)])
+        return (), sums
+
+    data, prior = sweep(visit, problem, left)[1]
+    return data, prior
+
+
+def cell_mass(problem: Problem, block: Block, eta: Array, caution: Array) -> Array:
+    """(n, m): how many observations, real and imaginary, each cell holds.
+
+    In a flat tail the information is far below the slope, and Newton's step overshoots without
+    bound. `caution` adds mass there: about 1 / caution is then the longest step in log information.
+    """
+    family, epsilon = block.family, problem.epsilon.astype(eta.dtype)
+    mass = (block.weigh(jnp.ones_like(eta)) + epsilon) * family.weight
+    if family.quadratic:
+        return mass
+    slope = derivative(lambda at: data_loss(block, at) + prior_loss(problem, block, at), eta)
+    information, change = jax.jvp(family.information, (eta,), (jnp.ones_like(eta),))
+    information += jnp.finfo(eta.dtype).tiny ** 0.5
+    return mass + caution.astype(eta.dtype) * jnp.abs(slope * (change / information)) / information
+
+
+def curvature(problem: Problem, factors: Factors, caution: Array) -> tuple[Array, Array]:
+    """The diagonal blocks of the objective's Fisher information.
+
+    Rows, (n, k + q, k + q), are for [scores, row_coef], before row weights. Columns,
+    (d, k + p, k + p), are for [loadings, column_coef].
+    """
+    left, right = factors.sides(problem)
+    k, q = factors.rank, factors.row_coef.shape[1]
+
+    def visit(chunk: Problem, rows: Array) -> tuple[Array, Array]:
+        partner = jnp.concatenate([rows[:, :k], rows[:, k + q :]], axis=1)
+        by_row, by_column = 0.0, []
+        for block, eta in chunk.predictors(rows, right):
+            mass = cell_mass(chunk, block, eta, caution)
+            own = chunk.part(block, right)[:, : k + q].astype(eta.dtype)
+            by_row += block.family.row_information(eta, mass, own).astype(float)
+            information = mass * block.family.information(eta)
+            weight = chunk.row_weight.astype(eta.dtype)
+            by_column.append(weighted_grams(information.T * weight, partner.astype(eta.dtype)))
+        return by_row, chunk.whole(by_column)
+
+    return sweep(visit, problem, left)

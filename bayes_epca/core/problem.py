@@ -1,0 +1,187 @@
+"""The data and the parameters, as pytrees.
+
+n is the number of rows, d of predictor columns, k of components, p of row-design columns (the
+intercept first) and q of column-design columns (the row effect first). The predictor is
+
+    η = scores · loadings + row_design · column_coef + row_coef · column_designᵀ + offset.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayes_epca._jax import Array, pytree, static
+from bayes_epca.families.base import Family
+from bayes_epca.families.dispersion import Dispersion
+
+
+def _join(first: Array, *rest: Array) -> Array:
+    """Concatenate along the last axis, on the host if every part is there."""
+    on_host = all(isinstance(part, np.ndarray) for part in (first, *rest))
+    xp: Any = np if on_host else jnp
+    parts = [xp.broadcast_to(part, first.shape[:-1] + part.shape[-1:]) for part in rest]
+    return xp.concatenate([first, *parts], axis=-1)
+
+
+@pytree
+class Factors:
+    """The low-rank parameters. Draws carry leading axes."""
+
+    scores: Array  # (n, k)
+    loadings: Array  # (k, d)
+    column_coef: Array  # (p, d)
+    row_coef: Array  # (n, q)
+
+    @property
+    def rank(self) -> int:
+        return self.scores.shape[-1]
+
+    def sides(self, problem: "Problem") -> tuple[Array, Array]:
+        """left (n, k + q + p) and right (d, k + q + p), with η = left · rightᵀ + offset."""
+        return (
+            _join(self.scores, self.row_coef, problem.row_design),
+            _join(self.loadings.mT, problem.column_design, self.column_coef.mT),
+        )
+
+    def __getitem__(self, index: Any) -> "Factors":
+        """Select draws."""
+        return jax.tree.map(lambda leaf: leaf[index], self)
+
+
+@pytree
+class Block:
+    """The m columns that share one family."""
+
+    family: Family
+    columns: Array  # (m,) positions among the d columns
+    x: Array  # (n, m), with a valid value under each missing cell
+    weight: Array = None  # (n, m), 0 where missing; None if every cell has weight 1
+    offset: Array = None  # (n or 1, m or 1)
+    mu0: Array = None  # (m,); None to follow the no-component model
+    dispersion: Dispersion | None = None  # None if nothing is estimated
+
+    def weigh(self, cells: Array) -> Array:
+        return cells if self.weight is None else self.weight * cells
+
+    def family_at(self, free: Array) -> Family:
+        """The family with its estimated dispersion at the unconstrained value `free`."""
+        assert self.dispersion is not None and self.family.dispersion is not None
+        family: Any = self.family
+        return dataclasses.replace(family, **{family.dispersion: self.dispersion.value(free)})
+
+    def cell_weights(self, row_weight: np.ndarray) -> np.ndarray:
+        """(n, m) on the host: row weight times cell weight, as a view if possible."""
+        return np.broadcast_to(self.weigh(row_weight[:, None]), self.x.shape)
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def map_rows(self, take: Callable[[Array], Array]) -> Self:
+        per_row = self.offset is not None and self.offset.shape[0] > 1
+        return self.replace(
+            family=self.family.map_rows(take),
+            x=take(self.x),
+            weight=None if self.weight is None else take(self.weight),
+            offset=take(self.offset) if per_row else self.offset,
+        )
+
+
+@pytree
+class Problem:
+    """Everything that fixes the objective. An estimator's `prepare` builds one."""
+
+    blocks: tuple[Block, ...]
+    row_design: Array  # (n, p)
+    column_design: Array  # (d, q)
+    row_weight: Array  # (n,)
+    epsilon: Array
+    baseline: Factors  # the no-component model, at rank 0
+    #: Which rows (n,) and columns (d,) have a level that the data leave open on one side.
+    open_rows: Array
+    open_columns: Array
+    n_components: int = static()
+    intercept: bool = static()
+    row_effect: bool = static()
+    #: Whether the models add the objective as one fused term, not as a site for each cell.
+    fused: bool = static(False)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.row_design.shape[0], self.column_design.shape[0]
+
+    @property
+    def families(self) -> tuple[Family, ...]:
+        return tuple(block.family for block in self.blocks)
+
+    @property
+    def observed(self) -> float:
+        """The total weight of the observed cells."""
+        return float(sum(block.cell_weights(self.row_weight).sum() for block in self.blocks))
+
+    @property
+    def parameters(self) -> float:
+        """The dimension of the low-rank part, with a row counted as often as its weight."""
+        rows = self.row_weight.sum() - self.row_design.shape[1]
+        columns = self.shape[1] - self.column_design.shape[1]
+        return float(self.n_components * (rows + columns - self.n_components))
+
+    def padded(self, factors: Factors) -> Factors:
+        """Rank-0 factors at this problem's rank, so that they suit its compiled programs."""
+        (n, d), k = self.shape, self.n_components
+        return dataclasses.replace(factors, scores=np.zeros((n, k)), loadings=np.zeros((k, d)))
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def map_rows(self, take: Callable[[Array], Array]) -> Self:
+        """Apply `take` to every array that has one entry for each row."""
+        scores, row_coef = take(self.baseline.scores), take(self.baseline.row_coef)
+        return self.replace(
+            blocks=tuple(block.map_rows(take) for block in self.blocks),
+            row_design=take(self.row_design),
+            row_weight=take(self.row_weight),
+            open_rows=take(self.open_rows),
+            baseline=dataclasses.replace(self.baseline, scores=scores, row_coef=row_coef),
+        )
+
+    def part(self, block: Block, per_column: Array) -> Array:
+        """A block's share of an array whose first axis runs over all d columns."""
+        return per_column if len(self.blocks) == 1 else per_column[block.columns]
+
+    def whole(self, parts: list[Array], axis: int = 0) -> Array:
+        """The inverse of `part`: join the blocks' arrays, in the table's column order."""
+        if len(parts) == 1:
+            return parts[0]
+        xp: Any = np if isinstance(parts[0], np.ndarray) else jnp
+        order = xp.argsort(xp.concatenate([block.columns for block in self.blocks]))
+        return xp.take(xp.concatenate(parts, axis=axis), order, axis=axis)
+
+    def predictors(self, left: Array, right: Array) -> Iterator[tuple[Block, Array]]:
+        """Each block with its η, in the precision of its data."""
+        for block in self.blocks:
+            dtype = block.x.dtype
+            eta = left.astype(dtype) @ self.part(block, right).astype(dtype).mT
+            yield block, eta if block.offset is None else eta + block.offset
+
+    def baseline_predictor(self, block: Block) -> Array:
+        """η under the no-component model: (n, m), or (1, m) if all rows are alike."""
+        left, right = (side.astype(block.x.dtype) for side in self.baseline.sides(self))
+        right = self.part(block, right)
+        if left.shape[1] == self.intercept:
+            eta = right.sum(axis=1)[None, :]
+        elif left.shape[1] <= 3:
+            # Outer products fuse into the cell kernel, where a matrix product would not.
+            eta = sum(left[:, j, None] * right[:, j] for j in range(left.shape[1]))
+        else:
+            eta = left @ right.T
+        return eta if block.offset is None else eta + block.offset
+
+    def mu0(self, block: Block) -> Array:
+        """The value of the imaginary observations."""
+        if block.mu0 is not None:
+            return block.mu0
+        return block.family.expected(self.baseline_predictor(block))

@@ -1,0 +1,84 @@
+"""From any factorisation to principal axes, and matching axes across draws."""
+
+import dataclasses
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from bayes_epca.core.problem import Factors, Problem
+
+
+def regression(design: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """(p, n): the map from a vector to its weighted least-squares coefficients."""
+    root = np.sqrt(weight)
+    return np.linalg.pinv(design * root[:, None]) * root
+
+
+def centre(problem: Problem, factors: Factors, weight: np.ndarray) -> Factors:
+    """Move everything that the designs can express into their coefficients. Θ is unchanged."""
+    rows, columns = problem.row_design, problem.column_design
+    on_rows, on_columns = regression(rows, weight), np.linalg.pinv(columns)
+
+    in_columns = factors.loadings @ on_columns.T
+    loadings = factors.loadings - in_columns @ columns.T
+    row_coef = factors.row_coef + factors.scores @ in_columns
+    in_rows, shared = on_rows @ factors.scores, on_rows @ row_coef
+    column_coef = factors.column_coef + in_rows @ loadings + shared @ columns.T
+    return Factors(factors.scores - rows @ in_rows, loadings, column_coef, row_coef - rows @ shared)
+
+
+def principal_axes(problem: Problem, factors: Factors) -> Factors:
+    """The same Θ with orthonormal loadings and orthogonal, centred scores, strongest first."""
+    centred = centre(problem, factors, problem.row_weight)
+    return diagonalise(centred, problem.row_weight)
+
+
+def diagonalise(factors: Factors, weight: np.ndarray) -> Factors:
+    """The SVD of scores · loadings, with rows weighted."""
+    if factors.rank == 0:
+        return factors
+    frame, triangle = np.linalg.qr(factors.loadings.mT)
+    scores = factors.scores @ triangle.mT
+    rotation = np.linalg.svd(np.linalg.qr(scores * np.sqrt(weight)[:, None], mode="r"))[2]
+    return dataclasses.replace(factors, scores=scores @ rotation.mT, loadings=rotation @ frame.mT)
+
+
+def singular_values(factors: Factors, weight: np.ndarray) -> np.ndarray:
+    """The weighted lengths of the score columns."""
+    return np.sqrt(np.einsum("...ik,...ik,i->...k", factors.scores, factors.scores, weight))
+
+
+def turn(factors: Factors, rotation: np.ndarray) -> Factors:
+    """Apply an orthogonal (…, k, k) matrix to the components."""
+    scores, loadings = factors.scores @ rotation, rotation.mT @ factors.loadings
+    return dataclasses.replace(factors, scores=scores, loadings=loadings)
+
+
+def fix_signs(factors: Factors) -> Factors:
+    """Make each component's largest loading positive. Among near ties, the first decides."""
+    size = np.abs(factors.loadings)
+    largest = np.argmax(size >= size.max(axis=1, keepdims=True) * (1 - 1e-4), axis=1)
+    signs = np.where(factors.loadings[np.arange(factors.rank), largest] < 0, -1.0, 1.0)
+    return turn(factors, np.diag(signs))
+
+
+def matching(overlap: np.ndarray) -> np.ndarray:
+    """For (draws, k, k) overlaps with a reference, the signed permutations that best match it."""
+    permutations = np.zeros_like(overlap)
+    for permutation, table in zip(permutations, overlap, strict=True):
+        pairs = linear_sum_assignment(np.abs(table), maximize=True)
+        permutation[pairs] = np.where(table[pairs] < 0, -1, 1)
+    return permutations
+
+
+def mean_axes(draws: Factors, weight: np.ndarray) -> Factors:
+    """The leading axes of the mean of scores · loadings over (draws, …), never formed in full."""
+    count, k = len(draws.scores), draws.rank
+    loadings = draws.loadings[-1].astype(float)
+    for _ in range(4):
+        scores = np.mean(draws.scores @ (draws.loadings @ loadings.T), axis=0)
+        inner = (scores.T * weight) @ draws.scores
+        loadings = np.linalg.qr((inner @ draws.loadings).sum(axis=0).T / count)[0].T[:k]
+    scores = np.mean(draws.scores @ (draws.loadings @ loadings.T), axis=0)
+    mean = Factors(scores, loadings, draws.column_coef.mean(axis=0), draws.row_coef.mean(axis=0))
+    return diagonalise(mean, weight)

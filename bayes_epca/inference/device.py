@@ -1,0 +1,48 @@
+"""Putting a problem on the device, in the cheapest precision that is safe."""
+
+import jax
+import numpy as np
+
+from bayes_epca._jax import double
+from bayes_epca.core.problem import Problem
+
+#: Below this many cells, float64 costs little and gives the most exact answers.
+SINGLE_PRECISION_CELLS = 150_000
+#: The most rounding noise, in units of log density, for which cells are computed in float32.
+TOLERABLE_NOISE = 0.1
+
+
+def cell_dtype(problem: Problem) -> type:
+    """float32 for a large table, unless its values are so large that rounding would show."""
+    n, d = problem.shape
+    if n * d < SINGLE_PRECISION_CELLS:
+        return np.float64
+    stride = max(1, n * d // 500_000)
+    sample = problem.map_rows(lambda rows: rows[::stride])
+    squares = 0.0
+    for block in sample.blocks:
+        family = block.family
+        t = np.abs(family.statistic(block.x))
+        # A count's loss is a difference of terms of size t·log t. A square has no such terms.
+        size = t * family.weight**0.5 if family.quadratic else t * (1 + np.log1p(t)) * family.weight
+        squares += np.mean(size**2) * block.x.shape[1] / d
+    # Past ten million cells only the point estimate is in reach, and it needs relative accuracy.
+    noise = np.finfo(np.float32).eps * np.sqrt(squares * min(n * d, 1e7))
+    return np.float32 if noise < TOLERABLE_NOISE else np.float64
+
+
+@double
+def on_device(problem: Problem, dtype: type | None = None) -> Problem:
+    """The fused form of the problem, ready for compiled programs."""
+    dtype = dtype or cell_dtype(problem)
+
+    def cast(leaf: np.ndarray) -> np.ndarray:
+        leaf = np.asarray(leaf)
+        return leaf.astype(dtype, copy=False) if leaf.dtype.kind == "f" else leaf
+
+    blocks = tuple(
+        jax.tree.map(cast, block.replace(dispersion=None)).replace(dispersion=block.dispersion)
+        for block in problem.blocks
+    )
+    epsilon = np.asarray(problem.epsilon, dtype=float)
+    return jax.device_put(problem.replace(blocks=blocks, epsilon=epsilon, fused=True))

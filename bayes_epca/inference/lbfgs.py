@@ -1,0 +1,132 @@
+"""Preconditioned L-BFGS as a NumPyro optimiser, with one gradient for each update."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from numpyro.optim import Minimize
+
+from bayes_epca._jax import Array
+
+MEMORY = 12
+SUFFICIENT_DECREASE = 1e-4
+
+
+class Search(NamedTuple):
+    """The best point so far, and the line along which the next update looks."""
+
+    params: Any
+    value: Array  # inf until the point has been evaluated
+    gradient: Array
+    direction: Array
+    step: Array
+    moves: Array  # (MEMORY, size) ring of past steps
+    changes: Array  # (MEMORY, size) the gradient's change over each
+    inverse_products: Array  # (MEMORY,) 1 / (move · change), or 0 for an empty slot
+    newest: Array
+    promise: Array  # the decrease that the quadratic model still expects
+
+
+class LBFGS(Minimize):
+    """An optimiser for `SVI` with no learning rate.
+
+    Each update tries one point on the current line. If the loss fell enough, the point is kept
+    and a new line is chosen; otherwise the step shrinks. So the loss never rises by more than
+    `noise`, its relative rounding error, and a non-finite loss is never kept.
+
+    `precondition` maps a gradient to an approximate Newton step, both shaped like the parameters.
+    """
+
+    def __init__(
+        self, precondition: Callable[[Any], Any] = lambda tree: tree, noise: Array = 1e-15
+    ) -> None:
+        super().__init__()
+        self.precondition, self.noise = precondition, noise
+
+    def init(self, params: Any) -> tuple[Array, Search]:
+        size = sum(leaf.size for leaf in jax.tree.leaves(params))
+        vector, ring = np.zeros(size), np.zeros((MEMORY, size))
+        unknown, zero = np.array(np.inf), np.array(0)
+        return zero, Search(
+            params, unknown, vector, vector, np.array(0.0), ring, ring, np.zeros(MEMORY), zero,
+            unknown,
+        )  # fmt: skip
+
+    def get_params(self, state: tuple[Array, Search]) -> Any:
+        return state[1].params
+
+    def eval_and_update(
+        self,
+        fn: Callable[[Any], tuple[Array, Any]],
+        state: tuple[Array, Search],
+        forward_mode_differentiation: bool = False,
+    ) -> tuple[tuple[Array, None], tuple[Array, Search]]:
+        count, old = state
+        point, unravel = ravel_pytree(old.params)
+        move = old.step * old.direction
+        value, gradient = jax.value_and_grad(lambda x: fn(unravel(x))[0])(point + move)
+        slope, new_slope = old.gradient @ move, gradient @ move
+
+        # Where rounding hides the decrease, the slopes still show that the step was downhill.
+        hidden = (value <= old.value + self.noise * jnp.abs(old.value)) & (new_slope < -0.8 * slope)
+        enough = value <= old.value + SUFFICIENT_DECREASE * slope
+        keep = jnp.isfinite(value + new_slope) & (enough | hidden)
+
+        product = new_slope - slope
+        learn = keep & (product > -1e-8 * slope) & (product > 0)
+        newest = (old.newest + learn) % MEMORY
+
+        def store(ring: Array, entry: Array) -> Array:
+            return jnp.asarray(ring).at[newest].set(jnp.where(learn, entry, ring[newest]))
+
+        old = old._replace(**{name: jnp.asarray(getattr(old, name)) for name in _RINGS})
+        new = old._replace(
+            params=unravel(jnp.where(keep, point + move, point)),
+            value=jnp.where(keep, value, old.value),
+            gradient=jnp.where(keep, gradient, old.gradient),
+            moves=store(old.moves, move),
+            changes=store(old.changes, gradient - old.gradient),
+            inverse_products=store(old.inverse_products, 1 / product),
+            newest=newest,
+        )
+        newton = _two_loop(new, lambda x: ravel_pytree(self.precondition(unravel(x)))[0])
+        # The least point of the parabola through what is known, within safe limits.
+        shrink = jnp.nan_to_num(-slope / (2 * (value - old.value - slope)))
+        # Without curvature along the line, the step was too timid.
+        stretch = jnp.where(learn | (old.step == 0), 1.0, 2 * old.step)
+        new = new._replace(
+            direction=jnp.where(keep, -newton, old.direction),
+            step=jnp.where(keep, stretch, old.step * jnp.clip(shrink, 0.1, 0.5)),
+            promise=new.gradient @ newton / 2,
+        )
+        return (new.value, None), (count + 1, new)
+
+
+_RINGS = ("moves", "changes", "inverse_products")
+
+
+def restart(search: Search) -> Search:
+    """Have the next update evaluate the same point again, because the loss has changed."""
+    return search._replace(value=np.array(np.inf), step=np.array(0.0))
+
+
+def _two_loop(search: Search, precondition: Callable[[Array], Array]) -> Array:
+    """The inverse-Hessian estimate times the gradient (Nocedal and Wright, algorithm 7.4)."""
+    moves, changes, inverse = search.moves, search.changes, search.inverse_products
+    order = (search.newest - jnp.arange(MEMORY)) % MEMORY
+
+    def backward(vector: Array, slot: Array) -> tuple[Array, Array]:
+        share = inverse[slot] * (moves[slot] @ vector)
+        return vector - share * changes[slot], share
+
+    def forward(vector: Array, entry: tuple[Array, Array]) -> tuple[Array, None]:
+        slot, share = entry
+        return vector + (share - inverse[slot] * (changes[slot] @ vector)) * moves[slot], None
+
+    vector, shares = jax.lax.scan(backward, search.gradient, order)
+    # Row and column blocks each explain a change in full, so together they overshoot.
+    vector = 0.6 * precondition(vector)
+    return jax.lax.scan(forward, vector, (order, shares), reverse=True)[0]

@@ -1,0 +1,147 @@
+"""The mode, by SVI with `AutoDelta` and block-preconditioned L-BFGS."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer import SVI, Trace_ELBO, init_to_value
+from numpyro.infer.autoguide import AutoDelta
+
+from bayes_epca._jax import Array, compiled, double
+from bayes_epca.core import objective
+from bayes_epca.core.models import map_model
+from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.inference.lbfgs import LBFGS, Search, restart
+
+curvature = compiled(objective.curvature)
+bregman_sums = compiled(objective.bregman_sums)
+
+SUFFIX = "_auto_loc"
+#: Progress is judged over this many updates.
+WINDOW = 8
+#: See `objective.cell_mass`. Chosen for the fewest updates on binary and count tables.
+CAUTION = 0.7
+
+Tick = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Mode:
+    factors: Factors
+    trace: np.ndarray  # the objective after each update
+    #: The last window's decrease, and the decrease still expected, relative to the objective.
+    remaining: float
+
+
+def find_mode(
+    problem: Problem, start: Factors, tol: float, max_iter: int, tick: Tick = lambda: None
+) -> Mode:
+    """Minimise the objective of a problem on the device, until less than `tol` of it remains."""
+    descent = Descent(problem, start)
+    descent.run(tol, max_iter, tick)
+    return descent.result()
+
+
+class Descent:
+    """The host's side of the optimiser: it refreshes the preconditioner and decides when to stop."""
+
+    def __init__(self, problem: Problem, start: Factors) -> None:
+        self.shapes = start
+        sites = {name + SUFFIX: value for name, value in vars(start).items() if value.size}
+        self.search: Search = LBFGS().init(sites)[1]
+        self.trace: list[float] = []
+        self.remaining = np.inf
+        self.retarget(problem)
+
+    def retarget(self, problem: Problem) -> None:
+        """Carry on from the same point, with the same memory, on a slightly different problem."""
+        self.problem, self.search = problem, restart(self.search)
+        self.blocks = self._inverse_blocks()
+        # The loss differs from the objective by a constant.
+        self.level = float(sum(bregman_sums(problem, self.factors)))
+        self.shift: float | None = None
+        self.since = len(self.trace)
+
+    @property
+    def factors(self) -> Factors:
+        sites = {name.removesuffix(SUFFIX): np.array(x) for name, x in self.search.params.items()}
+        return Factors(**vars(self.shapes) | sites)
+
+    @double
+    def run(self, tol: float, max_iter: int, tick: Tick) -> None:
+        if not self.search.params:
+            self.trace, self.remaining = [self.level], 0.0
+            return
+        single = self.problem.blocks[0].x.dtype == np.float32
+        noise = np.array(1e-7 if single else 1e-15)
+        # A fit that is nearly exact is judged against one nat for each thousand cells.
+        floor = 1e-3 * np.prod(self.problem.shape)
+        refresh = len(self.trace) + 3
+        while len(self.trace) < max_iter:
+            if len(self.trace) >= refresh:
+                self.blocks = self._inverse_blocks()
+                refresh = len(self.trace) + min(4 + len(self.trace) // 4, 25)
+            self.search = _update(map_model, self.search, self.problem, self.blocks, noise)
+            value, promise = float(self.search.value), float(self.search.promise)
+            if not np.isfinite(value + promise):
+                raise FloatingPointError(f"the objective is not finite at step {len(self.trace)}")
+            if self.shift is None:
+                self.shift = self.level - value
+            self.trace.append(value + self.shift)
+            tick()
+            recent = self.trace[max(self.since, len(self.trace) - WINDOW - 1) :]
+            scale = max(recent[-1], floor)
+            self.remaining = max(recent[0] - recent[-1], promise) / scale
+            if self.remaining < tol and (len(recent) > WINDOW or promise < 1e-3 * tol * scale):
+                return
+            if float(self.search.step) < 1e-30:
+                return
+
+    def result(self) -> Mode:
+        return Mode(self.factors, np.array(self.trace), self.remaining)
+
+    @double
+    def _inverse_blocks(self) -> tuple[Array, ...]:
+        rows, columns = curvature(self.problem, self.factors, np.array(CAUTION))
+        blocks = rows * np.asarray(self.problem.row_weight)[:, None, None], columns
+        return jax.device_put(tuple(np.moveaxis(damped_inverse(side), 0, -1) for side in blocks))
+
+
+def damped_inverse(blocks: np.ndarray, damping: float = 1e-6) -> np.ndarray:
+    """Invert (…, m, m) positive semi-definite blocks. A direction with no curvature stays put."""
+    diagonal = np.einsum("...ii->...i", blocks)
+    scale = np.divide(1, np.sqrt(np.abs(diagonal)), out=np.zeros_like(diagonal), where=diagonal > 0)
+    outer = scale[..., :, None] * scale[..., None, :]
+    return np.linalg.inv(blocks * outer + damping * np.eye(blocks.shape[-1])) * outer
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _update(
+    model: Callable[..., None], search: Search, problem: Problem, blocks: Any, noise: Array
+) -> Search:
+    """One `SVI.update`. The set-up is traced with it, and the compiler then discards it."""
+    values = {name.removesuffix(SUFFIX): value for name, value in search.params.items()}
+    guide = AutoDelta(model, init_loc_fn=init_to_value(values=values))
+    optimiser = LBFGS(functools.partial(_precondition, blocks), noise)
+    svi = SVI(model, guide, optimiser, Trace_ELBO())
+    state = svi.init(jax.random.key(0), problem)._replace(optim_state=(0, search))
+    return svi.update(state, problem)[0].optim_state[1]
+
+
+def _precondition(blocks: tuple[Array, Array], gradient: dict[str, Array]) -> dict[str, Array]:
+    """Multiply each row's and each column's gradient by its own inverse block."""
+    step = dict(gradient)
+    sides = (("scores", "row_coef"), ("loadings", "column_coef"))
+    for inverse, names, is_row in zip(blocks, sides, (True, False), strict=True):
+        present = [name + SUFFIX for name in names if name + SUFFIX in gradient]
+        parts = [gradient[name].T if is_row else gradient[name] for name in present]
+        if not parts:
+            continue
+        solved = jnp.sum(inverse * jnp.concatenate(parts), axis=1)
+        for name, part in zip(present, jnp.split(solved, [len(parts[0])]), strict=False):
+            step[name] = part.T if is_row else part
+    return step

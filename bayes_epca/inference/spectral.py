@@ -1,0 +1,110 @@
+"""The leading structure in the no-component model's residuals, by a randomised SVD."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayes_epca._jax import Array, compiled
+from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.sweep import sweep, total
+from bayes_epca.families.base import derivative
+from bayes_epca.inference.axes import diagonalise
+from bayes_epca.inference.mode import bregman_sums
+
+OVERSAMPLING = 8
+PASSES = 4
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Residuals are Pearson residuals, with large ones drawn in."""
+
+    scores: np.ndarray  # (n, k), on the link scale
+    loadings: np.ndarray  # (k, d)
+    share: float  # of the residuals' sum of squares, in the k leading directions
+    dispersion: float  # the residuals' mean square
+    information: float  # the mean Fisher information of an observed cell
+
+
+@compiled
+def _multiply(problem: Problem, probe: Array, level: Array) -> tuple[Any, Any]:
+    """R · probe and Rᵀ R · probe for the residuals R, with sums of their squares and weights."""
+
+    def visit(chunk: Problem, _: None) -> tuple[Any, Any]:
+        pairs = [_residuals(chunk, block, level) for block in chunk.blocks]
+        residual, information = (chunk.whole(list(side), 1) for side in zip(*pairs, strict=True))
+        image = residual @ probe.astype(residual.dtype)
+        weight = chunk.row_weight.astype(residual.dtype)
+        back = (image * weight[:, None]).T @ residual
+        return (image, information.sum(axis=1)), (
+            back.T, total(chunk, residual**2), weight @ information
+        )  # fmt: skip
+
+    return sweep(visit, problem, None)
+
+
+def _residuals(problem: Problem, block: Any, level: Array) -> tuple[Array, Array]:
+    family = block.family
+    eta = problem.baseline_predictor(block) + problem.part(block, level).astype(block.x.dtype)
+    eta = jnp.broadcast_to(eta, block.x.shape)
+    information = family.weight * family.information(eta)
+    score = -family.weight * derivative(lambda at: family.loss(at, family.statistic(block.x)), eta)
+    residual = score * jax.lax.rsqrt(information + 1e-30)
+    if not family.quadratic:
+        # One huge count should not take a component for itself.
+        residual *= jax.lax.rsqrt(1 + jnp.abs(residual) / 4)
+    return residual * jnp.sqrt(block.weigh(1.0)), block.weigh(information)
+
+
+def spectrum(problem: Problem, device: Problem, level: np.ndarray, seed: int) -> Spectrum:
+    """`level` (d,) is added to the no-component predictor, for a model that lacks intercepts."""
+    d, k = problem.shape[1], problem.n_components
+    back = np.random.default_rng(seed).standard_normal((d, min(d, k + OVERSAMPLING)))
+    for _ in range(PASSES):
+        probe = np.linalg.qr(back)[0]
+        (image, by_row), (back, energy, by_column) = _multiply(device, probe, level)
+    values, vectors = np.linalg.eigh(probe.T @ back)
+    values, vectors = values[::-1][:k], vectors[:, ::-1][:, :k]
+
+    # A cell's information is about by_row · by_column / their total. Dividing by its root turns
+    # residuals into changes of η.
+    mass = max(by_column.sum(), 1e-300)
+    row_scale, column_scale = (np.sqrt(s + 1e-2 * s.mean() + 1e-300) for s in (by_row, by_column))
+    observed = max(problem.observed, 1.0)
+    return Spectrum(
+        scores=image @ vectors / row_scale[:, None],
+        loadings=(probe @ vectors).T * np.sqrt(mass) / column_scale,
+        share=float(values.sum() / energy) if energy > 0 else 0.0,
+        dispersion=float(energy / observed),
+        information=float(mass / observed),
+    )
+
+
+def spectral_start(
+    problem: Problem, device: Problem, found: Spectrum, level: np.ndarray
+) -> Factors:
+    """The spectrum's components, halved until the objective stops improving."""
+
+    def at(step: float) -> Factors:
+        scores = np.column_stack([np.ones(problem.shape[0]), step * found.scores])
+        both = dataclasses.replace(
+            problem.baseline, scores=scores, loadings=np.vstack([level, found.loadings])
+        )
+        if not level.any():
+            return dataclasses.replace(both, scores=scores[:, 1:], loadings=found.loadings)
+        axes, k = diagonalise(both, problem.row_weight), problem.n_components
+        return dataclasses.replace(axes, scores=axes.scores[:, :k], loadings=axes.loadings[:k])
+
+    best, least = at(0.0), np.inf
+    for step in 0.5 ** np.arange(40):
+        candidate = at(step)
+        value = float(sum(bregman_sums(device, candidate)))
+        if value >= least and np.isfinite(least):
+            break
+        if value < least:
+            best, least = candidate, value
+    return best
