@@ -1,0 +1,50 @@
+"""Bayesian exponential-family PCA on NumPyro, JAX and ArviZ."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Names load when first used, so that the command line starts without importing JAX.
+_HOMES = {
+    "EPCA": "estimators.point",
+    "BayesianEPCA": "estimators.bayesian",
+    "select_rank": "estimators.selection",
+    "load": "estimators.saving",
+    "model": "core.models",
+    "map_model": "core.models",
+    "align": "alignment",
+    "read": "io",
+    "InputError": "errors",
+    "ConvergenceWarning": "errors",
+    "ModelWarning": "errors",
+}
+_MODULES = ("families", "plot")
+
+__all__ = [
+    "EPCA", "BayesianEPCA", "ConvergenceWarning", "InputError", "ModelWarning", "align",
+    "families", "load", "map_model", "model", "plot", "read", "select_rank",
+]  # fmt: skip
+
+if TYPE_CHECKING:
+    from bayes_epca import families, plot
+    from bayes_epca.alignment import align
+    from bayes_epca.core.models import map_model, model
+    from bayes_epca.errors import ConvergenceWarning, InputError, ModelWarning
+    from bayes_epca.estimators.bayesian import BayesianEPCA
+    from bayes_epca.estimators.point import EPCA
+    from bayes_epca.estimators.saving import load
+    from bayes_epca.estimators.selection import select_rank
+    from bayes_epca.io import read
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -29,6 +29,7 @@ class Gauge:
     leak: Array  # (k,) precision of the pin on a strong factor's overlap with weak ones
     long_shift: Array  # (k,) extra precision on the long factor's part in the design
     short_shift: Array  # (k,) the same for the short factor
+    unseen: Array  # (k + p, z) precision on the columns' part in the null design
 
 
 def rows_are_long(problem: Problem) -> bool:
@@ -37,7 +38,10 @@ def rows_are_long(problem: Problem) -> bool:
 
 def design_bases(problem: Problem) -> tuple[Array, Array]:
     """The row and column directions that the components must avoid, orthonormal."""
-    return _orthonormal(problem.row_design), _orthonormal(problem.column_design)
+    xp = problem.column_design.__array_namespace__()
+    columns = xp.concatenate([problem.column_design, problem.null_design], axis=1)
+    only_null = problem.column_design.shape[1] == 0
+    return _orthonormal(problem.row_design), columns if only_null else _orthonormal(columns)
 
 
 def _orthonormal(design: Array) -> Array:
@@ -110,7 +114,7 @@ def log_level_prior(problem: Problem, factors: Factors) -> Array:
     to sample. Such a level is normal about the no-component model's. And a constant can move
     between row effects and intercepts without changing Θ, so the row effects' mean is pinned.
     """
-    row_basis, column_basis = design_bases(problem)
+    row_basis, column_basis = _orthonormal(problem.row_design), _orthonormal(problem.column_design)
     left, right = factors.sides(problem)
     base_left, base_right = problem.baseline.sides(problem)
     by_column = (row_basis.T @ left) @ right.T - (row_basis.T @ base_left) @ base_right.T
@@ -119,3 +123,9 @@ def log_level_prior(problem: Problem, factors: Factors) -> Array:
     drift = jnp.sum(problem.open_columns * by_column**2) / n
     drift += jnp.sum(problem.open_rows * by_row**2) / d
     return -(drift / OPEN_LEVEL_SPREAD**2 + jnp.sum((row_basis.T @ factors.row_coef) ** 2)) / 2
+
+
+def log_unseen_pin(problem: Problem, columns: Array, coef: Array, gauge: Gauge | None) -> Array:
+    """Pin the shifts that a softmax ignores, in the (d, k) column factor and (p, d) coefficients."""
+    shifts = jnp.concatenate([columns.T, coef]) @ problem.null_design
+    return -jnp.sum((1.0 if gauge is None else gauge.unseen) * shifts**2) / 2

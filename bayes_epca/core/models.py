@@ -1,5 +1,7 @@
 """The NumPyro models, and the parts to build larger ones from."""
 
+import threading
+
 import jax
 import jax.numpy as jnp
 import numpyro
@@ -11,6 +13,9 @@ from bayes_epca.core.objective import Free, family_at, objective, prior_loss
 from bayes_epca.core.problem import Factors, Problem
 from bayes_epca.core.sweep import total
 from bayes_epca.families.base import Family
+
+#: NumPyro keeps its effect handlers on one global stack, so only one thread may trace at a time.
+TRACING = threading.RLock()
 
 
 def map_model(problem: Problem) -> None:
@@ -45,6 +50,9 @@ def model(problem: Problem, gauge: measure.Gauge | None = None) -> None:
         *sample_levels(problem),
     )
     numpyro.factor("levels", measure.log_level_prior(problem, factors))
+    if problem.null_design.size:
+        pin = measure.log_unseen_pin(problem, columns, factors.column_coef, gauge)
+        numpyro.factor("softmax_pin", pin)
     observe(problem, factors, sample_dispersions(problem))
 
 

@@ -9,7 +9,9 @@ from jax.custom_derivatives import SymbolicZero
 from bayes_epca._jax import Array
 from bayes_epca.core.problem import Block, Factors, Problem
 from bayes_epca.core.sweep import sweep, total
-from bayes_epca.families.base import Family, derivative, weighted_grams
+from bayes_epca.families.base import Family
+from bayes_epca.families.moments import weighted_grams
+from bayes_epca.families.special import slopes
 
 #: For each block, the unconstrained dispersion, or None to use the block's own family as it is.
 Free = tuple[Array, ...]
@@ -18,7 +20,7 @@ Free = tuple[Array, ...]
 def family_at(block: Block, free: Array) -> Family:
     if free is None:
         return block.family
-    return jax.tree.map(lambda leaf: leaf.astype(block.x.dtype), block.family_at(free))
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, block.x.dtype), block.family_at(free))
 
 
 def data_loss(block: Block, eta: Array, free: Array = None) -> Array:
@@ -76,22 +78,31 @@ def _fused_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Arr
 _fused.defjvp(_fused_jvp, symbolic_zeros=True)
 
 
-def bregman_sums(problem: Problem, factors: Factors) -> tuple[Array, Array]:
-    """The objective's two sums, with their constants: half the deviance, and the ε term."""
-    left, right = factors.sides(problem)
+def sums(problem: Problem, factors: Factors | None, constants: bool) -> Array:
+    """The objective's two sums, at `factors` or else under the no-component model.
+
+    With their `constants`, they are half the deviance and the ε term. The constants hold F, which
+    some families must solve for, so a caller that only compares fits leaves them out.
+    """
+    left, right = (factors or problem.baseline).sides(problem)
 
     def visit(chunk: Problem, rows: Array) -> tuple[Any, Array]:
-        sums = jnp.zeros(2)
+        both = jnp.zeros(2)
         for block, eta in chunk.predictors(rows, right):
             family, mu0 = block.family, chunk.mu0(block)
-            extra = family.prior_loss(eta, mu0) - family.loss(eta, mu0)
-            prior = family.weight * (family.excess(eta, mu0) + extra)
-            data = block.weigh(family.deviance(block.x, eta)) / 2
-            sums += jnp.stack([total(chunk, data), problem.epsilon * total(chunk, prior)])
-        return (), sums
+            if factors is None and block.anchor is not None:
+                eta = eta + block.anchor
+            data, prior = data_loss(block, eta), prior_loss(chunk, block, eta)
+            if constants:
+                data = block.weigh(family.deviance(block.x, eta)) / 2
+                best = (
+                    chunk.baseline_predictor(block) if block.mu0 is None else family.predictor(mu0)
+                )
+                prior -= prior_loss(chunk, block, best)
+            both += jnp.stack([total(chunk, data), total(chunk, prior)])
+        return (), both
 
-    data, prior = sweep(visit, problem, left)[1]
-    return data, prior
+    return sweep(visit, problem, left)[1]
 
 
 def cell_mass(problem: Problem, block: Block, eta: Array, caution: Array) -> Array:
@@ -104,10 +115,10 @@ def cell_mass(problem: Problem, block: Block, eta: Array, caution: Array) -> Arr
     mass = (block.weigh(jnp.ones_like(eta)) + epsilon) * family.weight
     if family.quadratic:
         return mass
-    slope = derivative(lambda at: data_loss(block, at) + prior_loss(problem, block, at), eta)
-    information, change = jax.jvp(family.information, (eta,), (jnp.ones_like(eta),))
-    information += jnp.finfo(eta.dtype).tiny ** 0.5
-    return mass + caution.astype(eta.dtype) * jnp.abs(slope * (change / information)) / information
+    slope = slopes(lambda at: data_loss(block, at) + prior_loss(problem, block, at), eta)
+    information = family.information(eta) + jnp.finfo(eta.dtype).tiny ** 0.5
+    rate = family.information_change(eta) / information
+    return mass + caution.astype(eta.dtype) * jnp.abs(slope) * rate / information
 
 
 def curvature(problem: Problem, factors: Factors, caution: Array) -> tuple[Array, Array]:

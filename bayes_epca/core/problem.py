@@ -42,10 +42,17 @@ class Factors:
 
     def sides(self, problem: "Problem") -> tuple[Array, Array]:
         """left (n, k + q + p) and right (d, k + q + p), with η = left · rightᵀ + offset."""
-        return (
-            _join(self.scores, self.row_coef, problem.row_design),
-            _join(self.loadings.mT, problem.column_design, self.column_coef.mT),
-        )
+        return self.left(problem), self.right(problem)
+
+    def left(self, problem: "Problem") -> Array:
+        return _join(self.scores, self.row_coef, problem.row_design)
+
+    def right(self, problem: "Problem") -> Array:
+        return _join(self.loadings.mT, problem.column_design, self.column_coef.mT)
+
+    def rows(self, index: Any) -> "Factors":
+        scores, row_coef = self.scores[..., index, :], self.row_coef[..., index, :]
+        return dataclasses.replace(self, scores=scores, row_coef=row_coef)
 
     def __getitem__(self, index: Any) -> "Factors":
         """Select draws."""
@@ -61,7 +68,9 @@ class Block:
     x: Array  # (n, m), with a valid value under each missing cell
     weight: Array = None  # (n, m), 0 where missing; None if every cell has weight 1
     offset: Array = None  # (n or 1, m or 1)
-    mu0: Array = None  # (m,); None to follow the no-component model
+    mu0: Array = None  # (m,), as shares for a softmax; None to follow the no-component model
+    #: (m,) added to the no-component predictor, where a model with no intercept leaves the domain.
+    anchor: Array = None
     dispersion: Dispersion | None = None  # None if nothing is estimated
 
     def weigh(self, cells: Array) -> Array:
@@ -70,8 +79,13 @@ class Block:
     def family_at(self, free: Array) -> Family:
         """The family with its estimated dispersion at the unconstrained value `free`."""
         assert self.dispersion is not None and self.family.dispersion is not None
-        family: Any = self.family
-        return dataclasses.replace(family, **{family.dispersion: self.dispersion.value(free)})
+        return self.family.replace(**{self.family.dispersion: self.dispersion.value(free)})
+
+    def at_dispersion(self, free: Array) -> Self:
+        """The block with its dispersion, in the likelihood and the prior, moved to `free`."""
+        assert self.dispersion is not None
+        moved = dataclasses.replace(self.dispersion, free=free)
+        return self.replace(family=self.family_at(free), dispersion=moved)
 
     def cell_weights(self, row_weight: np.ndarray) -> np.ndarray:
         """(n, m) on the host: row weight times cell weight, as a view if possible."""
@@ -97,6 +111,7 @@ class Problem:
     blocks: tuple[Block, ...]
     row_design: Array  # (n, p)
     column_design: Array  # (d, q)
+    null_design: Array  # (d, z) orthonormal directions of η that no softmax can see
     row_weight: Array  # (n,)
     epsilon: Array
     baseline: Factors  # the no-component model, at rank 0
@@ -119,15 +134,29 @@ class Problem:
 
     @property
     def observed(self) -> float:
-        """The total weight of the observed cells."""
-        return float(sum(block.cell_weights(self.row_weight).sum() for block in self.blocks))
+        """The total weight of the observed cells. A softmax has one fewer than its width."""
+        total = 0.0
+        for block in self.blocks:
+            per_row = block.x.shape[1] if block.weight is None else block.weight.sum(axis=1)
+            width = block.family.width
+            total += np.sum(self.row_weight * per_row) * (1 - (width > 1) / width)
+        return float(total)
 
     @property
     def parameters(self) -> float:
         """The dimension of the low-rank part, with a row counted as often as its weight."""
         rows = self.row_weight.sum() - self.row_design.shape[1]
-        columns = self.shape[1] - self.column_design.shape[1]
+        columns = self.shape[1] - self.column_design.shape[1] - self.null_design.shape[1]
         return float(self.n_components * (rows + columns - self.n_components))
+
+    def at_dispersions(self, free: tuple[Array, ...]) -> Self:
+        pairs = zip(self.blocks, free, strict=True)
+        return self.replace(blocks=tuple(b if u is None else b.at_dispersion(u) for b, u in pairs))
+
+    @property
+    def free(self) -> tuple[Array, ...]:
+        """Each block's unconstrained dispersion, or None if it has none to estimate."""
+        return tuple(block.dispersion and block.dispersion.free for block in self.blocks)
 
     def padded(self, factors: Factors) -> Factors:
         """Rank-0 factors at this problem's rank, so that they suit its compiled programs."""
@@ -164,7 +193,8 @@ class Problem:
         """Each block with its η, in the precision of its data."""
         for block in self.blocks:
             dtype = block.x.dtype
-            eta = left.astype(dtype) @ self.part(block, right).astype(dtype).mT
+            own = right if len(self.blocks) == 1 else right[..., block.columns, :]
+            eta = left.astype(dtype) @ own.astype(dtype).mT
             yield block, eta if block.offset is None else eta + block.offset
 
     def baseline_predictor(self, block: Block) -> Array:
@@ -178,10 +208,12 @@ class Problem:
             eta = sum(left[:, j, None] * right[:, j] for j in range(left.shape[1]))
         else:
             eta = left @ right.T
+        if block.anchor is not None:
+            eta = eta + block.anchor
         return eta if block.offset is None else eta + block.offset
 
     def mu0(self, block: Block) -> Array:
         """The value of the imaginary observations."""
         if block.mu0 is not None:
-            return block.mu0
+            return block.mu0 * block.family.limits()[1] if block.family.width > 1 else block.mu0
         return block.family.expected(self.baseline_predictor(block))

@@ -3,20 +3,34 @@
 from bayes_epca.errors import InputError
 from bayes_epca.families.base import Family
 from bayes_epca.families.binomial import Bernoulli, Binomial
-from bayes_epca.families.counts import Poisson
+from bayes_epca.families.counts import NegativeBinomial, Poisson
+from bayes_epca.families.custom import from_conjugate, from_divergence, from_log_partition
 from bayes_epca.families.gaussian import Gaussian
+from bayes_epca.families.ordinal import Ordinal
+from bayes_epca.families.positive import Gamma, InverseGaussian, Pareto, Weibull
+from bayes_epca.families.proportions import Beta, ContinuousBernoulli
+from bayes_epca.families.softmax import Categorical, Multinomial
 
-__all__ = ["Bernoulli", "Binomial", "Family", "Gaussian", "Poisson"]
+__all__ = [
+    "Bernoulli", "Beta", "Binomial", "Categorical", "ContinuousBernoulli", "Family", "Gamma",
+    "Gaussian", "InverseGaussian", "Multinomial", "NegativeBinomial", "Ordinal", "Pareto",
+    "Poisson", "Weibull", "from_conjugate", "from_divergence", "from_log_partition",
+]  # fmt: skip
 
 BY_NAME: dict[str, type[Family]] = {
-    family.name: family for family in (Gaussian, Bernoulli, Binomial, Poisson)
-}
+    family.name: family
+    for family in (
+        Gaussian, Bernoulli, Binomial, Poisson, NegativeBinomial, Gamma, ContinuousBernoulli,
+        Pareto, Weibull, InverseGaussian, Beta, Ordinal, Categorical, Multinomial,
+    )
+}  # fmt: skip
 
 
 def resolve(family: object) -> Family:
     """The family object for a name or an object."""
     if isinstance(family, Family):
         return family
-    if isinstance(family, str) and family.lower() in BY_NAME:
-        return BY_NAME[family.lower()]()
+    name = family.lower().replace("-", "_").replace(" ", "_") if isinstance(family, str) else None
+    if name in BY_NAME:
+        return BY_NAME[name]()
     raise InputError(f"Unknown family {family!r}. Choose from {', '.join(BY_NAME)}.")

@@ -4,6 +4,7 @@ A cell x has density  log p(x | η) = −weight · loss(η, T(x)) + log_base(x) 
 where η is the low-rank predictor, θ = natural(η), and loss = G(θ) − T(x) θ.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -13,10 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayes_epca._jax import Array, compiled
+from bayes_epca.errors import InputError
+from bayes_epca.families import tails
 from bayes_epca.families.dispersion import Dispersion
+from bayes_epca.families.moments import inner_means, weighted_grams
+from bayes_epca.families.special import derivative
 
 _ELEMENTWISE = (
-    *("statistic", "log_partition", "mean_map", "conjugate", "divergence", "natural", "link"),
+    *("statistic", "log_partition", "mean_map", "conjugate", "divergence", "natural", "predictor"),
     *("expected", "information", "mean", "variance", "log_prob", "deviance"),
 )
 _IDENTITIES = ("statistic", "natural")
@@ -30,28 +35,29 @@ def _numpy_in_numpy_out(method: Callable[..., Array]) -> Callable[..., Array]:
     def wrapped(self: "Family", *args: Array) -> Array:
         if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((self, args))):
             return method(self, *args)
-        with jax.ensure_compile_time_eval():
-            return on_host(self, *(np.asarray(arg, dtype=float) for arg in args))
+        return on_host(self, *(np.asarray(arg, dtype=float) for arg in args))
 
     return wrapped
 
 
-def derivative(function: Callable[[Array], Array], at: Array) -> Array:
-    """The derivative of an elementwise function."""
-    at = jnp.asarray(at)
-    return jax.jvp(function, (at,), (jnp.ones_like(at),))[1]
-
-
 class Family:
-    """An exponential family. Subclasses are frozen pytrees whose fields are its parameters."""
+    """An exponential family. Subclasses are frozen pytrees whose fields are its parameters.
+
+    A subclass needs `log_partition`, `conjugate`, `predictor`, `admits` and `limits`. Automatic
+    differentiation gives the rest, and an override is only ever for accuracy or speed.
+    """
 
     name: ClassVar[str]
     #: The values that a cell may hold, in words, for error messages.
     support: ClassVar[str]
+    #: The link's name, for reports.
+    link_name: ClassVar[str]
     #: Whether cells are counted rather than measured.
     discrete: ClassVar[bool] = False
     #: Whether the loss is a square, so that a complete table has a closed-form fit.
     quadratic: ClassVar[bool] = False
+    #: Whether float32 can hold the terms of the loss.
+    single_precision: ClassVar[bool] = True
     #: The field that is estimated when it is left as None.
     dispersion: ClassVar[str | None] = None
 
@@ -62,7 +68,11 @@ class Family:
             if not (inherited and (name in _IDENTITIES or hasattr(method, "__wrapped__"))):
                 setattr(cls, name, _numpy_in_numpy_out(method))
 
-    # The convex functions, at unit dispersion.
+    def replace(self, **changes: Any) -> Self:
+        this: Any = self
+        return dataclasses.replace(this, **changes)
+
+    # The convex functions.
 
     def statistic(self, x: Array) -> Array:
         """T(x), the sufficient statistic."""
@@ -82,7 +92,7 @@ class Family:
 
     def divergence(self, t: Array, mu: Array) -> Array:
         """B_F(t ‖ μ), the Bregman divergence between two values of T."""
-        return self.excess(self.link(mu), t)
+        return self.excess(self.predictor(mu), t)
 
     def G(self, theta: Array) -> Array:
         return self.log_partition(theta)
@@ -95,6 +105,16 @@ class Family:
 
     # The same functions of the predictor η.
 
+    @property
+    def width(self) -> int:
+        """How many adjacent predictors share one observation."""
+        return 1
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        """The open interval in which η must stay."""
+        return -np.inf, np.inf
+
     def natural(self, eta: Array) -> Array:
         """θ = h(η): the identity under a canonical link."""
         return eta
@@ -103,7 +123,7 @@ class Family:
         """E[T(x)] = g(h(η))."""
         return self.mean_map(self.natural(eta))
 
-    def link(self, t: Array) -> Array:
+    def predictor(self, t: Array) -> Array:
         """The η at which E[T(x)] = t."""
         raise NotImplementedError
 
@@ -124,9 +144,17 @@ class Family:
         """The Fisher information about η, at unit weight."""
         return derivative(self.expected, eta) * derivative(self.natural, eta)
 
-    def row_information(self, eta: Array, weight: Array, right: Array) -> Array:
-        """(n, m, m): each row's information about `left` in η = left · rightᵀ."""
-        return weighted_grams(weight * self.information(eta), right)
+    def information_change(self, eta: Array) -> Array:
+        """The size of the information's slope."""
+        return jnp.abs(derivative(self.information, eta))
+
+    def row_information(self, eta: Array, mass: Array, right: Array) -> Array:
+        """(n, r, r): each row's information about `left` in η = left · rightᵀ."""
+        return weighted_grams(mass * self.information(eta), right)
+
+    def with_mean_held(self, eta: Array) -> tuple["Family", Array]:
+        """The same law, in a form whose mean stays put when the dispersion changes."""
+        return self, eta
 
     # The distribution of x.
 
@@ -158,69 +186,70 @@ class Family:
 
     def variance(self, eta: Array) -> Array:
         """Var[x]."""
-        return derivative(self.mean_map, self.natural(eta)) / self.weight
+        return derivative(self.expected, eta) / derivative(self.natural, eta) / self.weight
 
     def sample(self, key: Array, eta: Array) -> Array:
-        """Draw one x for each η."""
+        """Draw one x for each η, with a JAX random key."""
         raise NotImplementedError
 
-    # Meeting the data, on the host.
+    def frozen(self, eta: np.ndarray) -> Any:
+        """An object with SciPy's `logcdf` and `logsf` for these η."""
+        raise NotImplementedError
+
+    def log_cdf(self, x: np.ndarray, eta: np.ndarray) -> np.ndarray:
+        """log P(X ≤ x), finite however far x lies in the tail."""
+        return tails.log_tail(self, x, eta, upper=False)
+
+    def log_sf(self, x: np.ndarray, eta: np.ndarray) -> np.ndarray:
+        """log P(X > x), finite however far x lies in the tail."""
+        return tails.log_tail(self, x, eta, upper=True)
+
+    def cdf(self, x: np.ndarray, eta: np.ndarray) -> np.ndarray:
+        return np.exp(self.log_cdf(x, eta))
+
+    # Meeting an (n, m) table, on the host.
 
     def admits(self, x: np.ndarray) -> np.ndarray:
         """Which finite values lie in the support."""
         raise NotImplementedError
 
+    def limits(self) -> tuple[Array, Array]:
+        """The ends of the open range of g."""
+        return -np.inf, np.inf
+
     def bind(self, x: np.ndarray) -> Self:
-        """Check the parameters against an (n, m) table, and fix those that it decides."""
-        return self
+        """Check the parameters, and fix those that the table decides. NaN is a missing cell."""
+        given = getattr(self, self.dispersion) if self.dispersion else None
+        if given is None:
+            return self
+        value = np.asarray(given, dtype=float)
+        if value.shape not in ((), (1,), x.shape[1:]) or not np.all((value > 0) & (value < np.inf)):
+            raise InputError(
+                f"The {self.name} family's {self.dispersion} must be one positive number, or one "
+                f"for each of its {x.shape[1]} columns, not {given!r}."
+            )
+        return self.replace(**{str(self.dispersion): value})
+
+    def meet(self, x: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The family for these rows, and the cells as it models them. NaN is a missing cell."""
+        return self, x
 
     def filler(self) -> Array:
         """A value in the support to put under missing cells."""
         return 1.0
 
-    def limits(self) -> tuple[Array, Array]:
-        """The ends of the open range of g."""
-        return -np.inf, np.inf
-
     def column_levels(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """(m,): a finite η that fits each column's mean. An empty column takes the pooled one."""
-        return self.link(column_means(self.statistic(x), weight))
+        """(m,): a finite η that fits each column's mean."""
+        return self.predictor(inner_means(self.statistic(x), weight, *self.limits()))
 
     def row_levels(self, x: np.ndarray, weight: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """(n,): a first guess at the row effects, given the column levels."""
         return np.zeros(len(x))
 
-    def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion | None:
-        """How to estimate the dispersion from (n, m) weighted cells, if it was left out."""
-        return None
+    def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
+        """How to estimate the dispersion from weighted cells, with a first guess."""
+        raise NotImplementedError
 
     def map_rows(self, take: Callable[[Array], Array]) -> Self:
         """Apply `take` to the parameters that have a value for each row."""
         return self
-
-    def describe(self) -> str:
-        return self.name
-
-
-def weighted_grams(weight: Array, vectors: Array) -> Array:
-    """(n, m, m): Σⱼ weight[i, j] · vⱼ vⱼᵀ, as one matrix product over the upper triangle."""
-    m = vectors.shape[1]
-    first, second = np.triu_indices(m)
-    position: Any = np.zeros((m, m), dtype=int)
-    position[first, second] = position[second, first] = np.arange(first.size)
-    return (weight @ (vectors[:, first] * vectors[:, second]))[:, position]
-
-
-def column_sums(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->j", weight, np.broadcast_to(x, weight.shape))
-
-
-def column_means(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Each column's weighted mean. An empty column takes the pooled one."""
-    sums, counts = column_sums(x, weight), weight.sum(axis=0)
-    pooled = sums.sum() / counts.sum() if counts.any() else np.mean(x)
-    return np.divide(sums, counts, out=np.full_like(sums, pooled), where=counts > 0)
-
-
-def column_variances(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    return column_means((x - column_means(x, weight)) ** 2, weight)

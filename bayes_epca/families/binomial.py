@@ -1,38 +1,44 @@
 """Successes out of a known number of trials."""
 
-import dataclasses
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
+import scipy.stats
 from jax.scipy.special import gammaln, xlogy
 
 from bayes_epca._jax import Array, pytree, static
 from bayes_epca.errors import InputError
-from bayes_epca.families.base import Family, column_sums
+from bayes_epca.families.base import Family
+from bayes_epca.families.moments import inner_means
 from bayes_epca.families.special import sigmoid, softplus
 
 
 @pytree
 class Binomial(Family):
-    """x successes in `trials` trials, with log odds θ."""
+    """x successes in `trials` trials, with log odds θ.
+
+    `trials` is one number, one for each column, (n, 1) for each row, or (n, d) for each cell.
+    """
 
     trials: Array = None
 
     name = "binomial"
     support = "whole numbers from 0 to the number of trials"
+    link_name = "logit"
     discrete = True
 
     def log_partition(self, theta: Array) -> Array:
         return self.trials * softplus(theta)
 
     def conjugate(self, t: Array) -> Array:
-        rest = self.trials - t
+        rest = jnp.maximum(self.trials - t, 0)
         return xlogy(t, t) + xlogy(rest, rest) - xlogy(self.trials, self.trials)
 
-    def link(self, t: Array) -> Array:
+    def predictor(self, t: Array) -> Array:
         return jnp.log(t) - jnp.log(self.trials - t)
 
     def log_constant(self, x: Array) -> Array:
@@ -41,8 +47,14 @@ class Binomial(Family):
     def sample(self, key: Array, eta: Array) -> Array:
         return jax.random.binomial(key, self.trials, sigmoid(eta))
 
+    def frozen(self, eta: np.ndarray) -> Any:
+        return scipy.stats.binom(self.trials, scipy.special.expit(eta))
+
     def admits(self, x: np.ndarray) -> np.ndarray:
         return (x >= 0) & (x <= self.trials) & (x == np.round(x))
+
+    def limits(self) -> tuple[Array, Array]:
+        return 0.0, self.trials
 
     def bind(self, x: np.ndarray) -> Self:
         if self.trials is None:
@@ -50,26 +62,30 @@ class Binomial(Family):
                 "The binomial family needs its number of trials: use Binomial(trials=…) in "
                 "Python, or --trials on the command line."
             )
-        trials = np.asarray(self.trials, dtype=float)
-        if not np.all((trials >= 1) & (trials == np.round(trials))):
-            raise InputError(f"trials must be whole numbers from 1 up, not {self.trials!r}.")
-        return dataclasses.replace(self, trials=trials)
+        trials, (n, m) = np.asarray(self.trials, dtype=float), x.shape
+        if trials.shape not in ((), (m,), (n, 1), (n, m)):
+            raise InputError(
+                f"trials has shape {trials.shape}, but the binomial cells have shape {x.shape}. "
+                f"Give one number, {m} for the columns, ({n}, 1) for the rows, or one for each cell."
+            )
+        if not np.all((trials >= (trials.ndim < 2)) & (trials < np.inf) & (trials % 1 == 0)):
+            raise InputError("trials must be positive whole numbers. A single cell may have 0.")
+        return self.replace(trials=trials)
+
+    def meet(self, x: np.ndarray) -> tuple[Self, np.ndarray]:
+        untried = self.trials == 0
+        return self, np.where(untried, np.nan, x) if np.any(untried) else x
 
     def filler(self) -> Array:
         return 0.0
 
-    def limits(self) -> tuple[Array, Array]:
-        return 0.0, self.trials
-
     def column_levels(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        successes, trials = column_sums(x, weight), column_sums(self.trials, weight)
-        pooled = (successes.sum() + 0.5) / (trials.sum() + 1)
-        # Half a trial at the pooled rate keeps a unanimous column's level finite.
-        return np.log(successes + pooled / 2) - np.log(trials - successes + (1 - pooled) / 2)
+        trials = np.asarray(self.trials)
+        rates = x if np.all(trials == 1) else x / np.maximum(trials, 1)
+        return scipy.special.logit(inner_means(rates, weight * trials, 0.0, 1.0))
 
     def map_rows(self, take: Callable[[Array], Array]) -> Self:
-        per_row = np.ndim(self.trials) == 2
-        return dataclasses.replace(self, trials=take(self.trials)) if per_row else self
+        return self.replace(trials=take(self.trials)) if np.ndim(self.trials) == 2 else self
 
 
 @pytree
@@ -86,6 +102,3 @@ class Bernoulli(Binomial):
 
     def bind(self, x: np.ndarray) -> Self:
         return self
-
-    def __repr__(self) -> str:
-        return "Bernoulli()"

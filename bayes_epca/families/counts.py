@@ -1,12 +1,19 @@
 """Counts with no upper limit."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.stats
 from jax.scipy.special import gammaln, xlogy
 
-from bayes_epca._jax import Array, pytree
-from bayes_epca.families.base import Family, column_sums
+from bayes_epca._jax import Array, pytree, static
+from bayes_epca.families.base import Family
+from bayes_epca.families.dispersion import Dispersion
+from bayes_epca.families.half_line import HalfLine, or_one
+from bayes_epca.families.moments import column_means, column_sums, column_variances, inner_means
+from bayes_epca.families.special import log_rising, sigmoid, softplus
 
 
 @pytree
@@ -15,6 +22,7 @@ class Poisson(Family):
 
     name = "poisson"
     support = "numbers from 0 up"
+    link_name = "log"
     discrete = True
 
     def log_partition(self, theta: Array) -> Array:
@@ -23,14 +31,17 @@ class Poisson(Family):
     def conjugate(self, t: Array) -> Array:
         return xlogy(t, t) - t
 
-    def link(self, t: Array) -> Array:
+    def predictor(self, t: Array) -> Array:
         return jnp.log(t)
 
     def log_constant(self, x: Array) -> Array:
         return -gammaln(x + 1.0)
 
     def sample(self, key: Array, eta: Array) -> Array:
-        return jax.random.poisson(key, jnp.exp(eta)).astype(eta.dtype)
+        return _poisson(key, jnp.exp(eta))
+
+    def frozen(self, eta: np.ndarray) -> Any:
+        return scipy.stats.poisson(np.exp(eta))
 
     def admits(self, x: np.ndarray) -> np.ndarray:
         return x >= 0
@@ -38,14 +49,94 @@ class Poisson(Family):
     def limits(self) -> tuple[Array, Array]:
         return 0.0, np.inf
 
+    def filler(self) -> Array:
+        return 0.0
+
     def column_levels(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        totals, cells = column_sums(x, weight), weight.sum(axis=0)
-        pooled = (totals.sum() or 0.5) / (cells.sum() or 1.0)
-        # An all-zero column gets up to half a count, so that its level is finite.
-        totals = np.where(totals > 0, totals, min(pooled, 1.0) / 2)
-        return np.log(np.divide(totals, cells, out=np.full_like(totals, pooled), where=cells > 0))
+        return np.log(inner_means(x, weight, *self.limits()))
 
     def row_levels(self, x: np.ndarray, weight: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        expected = np.einsum("ij,j->i", weight, np.exp(levels))
-        prior = 1e-3 * np.exp(levels).sum()
-        return np.log((column_sums(x.T, weight.T) + prior) / (expected + prior))
+        rates = np.exp(levels)
+        floor = 1e-3 * rates.sum()
+        totals, expected = column_sums(x.T, weight.T), column_sums(rates[:, None], weight.T)
+        return np.log((totals + floor) / (expected + floor))
+
+
+@pytree
+class NegativeBinomial(HalfLine):
+    """Counts with mean μ and variance μ + μ² / size."""
+
+    size: Array = None
+    link: str = static("log")
+    per_column: bool = static(True)
+
+    name = "negative_binomial"
+    support = Poisson.support
+    discrete = True
+    dispersion = "size"
+
+    @property
+    def _size(self) -> Array:
+        return or_one(self.size)
+
+    def log_partition(self, theta: Array) -> Array:
+        return -self._size * jnp.log(-jnp.expm1(theta))
+
+    def mean_map(self, theta: Array) -> Array:
+        return self._size / jnp.expm1(-theta)
+
+    def conjugate(self, t: Array) -> Array:
+        return xlogy(t, t / (t + self._size)) - self._size * jnp.log1p(t / self._size)
+
+    def from_log(self, eta: Array) -> Array:
+        return -softplus(jnp.log(self._size) - eta)
+
+    def log_link_loss(self, eta: Array, t: Array) -> Array:
+        odds = eta - jnp.log(self._size)
+        return self._size * softplus(odds) + t * softplus(-odds)
+
+    def information(self, eta: Array) -> Array:
+        if self.canonical:
+            return self.variance(eta)
+        return self._size * sigmoid(eta - jnp.log(self._size))
+
+    def variance(self, eta: Array) -> Array:
+        mean = self.mean(eta)
+        return mean + mean**2 / self._size
+
+    def log_base(self, x: Array) -> Array:
+        return log_rising(jnp.asarray(self._size, x.dtype), x)
+
+    def log_constant(self, x: Array) -> Array:
+        return Poisson().log_constant(x)
+
+    def sample(self, key: Array, eta: Array) -> Array:
+        first, second = jax.random.split(key)
+        noise = jax.random.gamma(first, self._size, eta.shape) / self._size
+        return _poisson(second, self.mean(eta) * noise)
+
+    def frozen(self, eta: np.ndarray) -> Any:
+        return scipy.stats.nbinom(self._size, self._size / (self._size + self.mean(eta)))
+
+    def admits(self, x: np.ndarray) -> np.ndarray:
+        return x >= 0
+
+    def filler(self) -> Array:
+        return 0.0
+
+    def row_levels(self, x: np.ndarray, weight: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        return np.zeros(len(x)) if self.canonical else Poisson().row_levels(x, weight, levels)
+
+    def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
+        mean, variance = column_means(x, weight), column_variances(x, weight)
+        # One imaginary count of geometric spread keeps rare columns from deciding the guess.
+        size = (mean**2 + 0.1) / (np.maximum(variance - mean, 0) + 0.1)
+        return Dispersion.pooled(np.clip(size, 0.05, 100), self.per_column)
+
+
+def _poisson(key: Array, mean: Array) -> Array:
+    """JAX's sampler works in float32, which distorts large counts. Those are nearly normal."""
+    small, large = jax.random.split(key)
+    counts = jax.random.poisson(small, jnp.minimum(mean, 1e4)).astype(mean.dtype)
+    z = jax.random.normal(large, mean.shape, mean.dtype)
+    return jnp.where(mean < 1e4, counts, jnp.round(mean + jnp.sqrt(mean) * z + (z**2 - 1) / 6))

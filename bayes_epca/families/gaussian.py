@@ -1,25 +1,32 @@
 """Real values with Gaussian noise."""
 
-from typing import Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.stats
 
-from bayes_epca._jax import Array, pytree
-from bayes_epca.errors import InputError
-from bayes_epca.families.base import Family, column_means, column_variances
+from bayes_epca._jax import Array, pytree, static
+from bayes_epca.families.base import Family
 from bayes_epca.families.dispersion import Dispersion
+from bayes_epca.families.moments import column_means, column_variances
 
 
 @pytree
 class Gaussian(Family):
-    """x ~ Normal(θ, scale). The objective is half the squared Frobenius norm."""
+    """x ~ Normal(θ, scale). The objective is half the squared Frobenius norm.
+
+    An estimated scale is shared, as in PCA, unless the table has a mapping of families or
+    `per_column` is set.
+    """
 
     scale: Array = None
+    per_column: bool | None = static(None)
 
     name = "gaussian"
     support = "any finite number"
+    link_name = "identity"
     quadratic = True
     dispersion = "scale"
 
@@ -29,7 +36,7 @@ class Gaussian(Family):
     def conjugate(self, t: Array) -> Array:
         return t**2 / 2
 
-    def link(self, t: Array) -> Array:
+    def predictor(self, t: Array) -> Array:
         return t
 
     def loss(self, eta: Array, t: Array) -> Array:
@@ -48,19 +55,17 @@ class Gaussian(Family):
     def sample(self, key: Array, eta: Array) -> Array:
         return eta + jax.random.normal(key, eta.shape) / jnp.sqrt(self.weight)
 
+    def frozen(self, eta: np.ndarray) -> Any:
+        return scipy.stats.norm(eta, self.weight**-0.5)
+
     def admits(self, x: np.ndarray) -> np.ndarray:
         return np.isfinite(x)
-
-    def bind(self, x: np.ndarray) -> Self:
-        if self.scale is not None and not np.all(np.asarray(self.scale) > 0):
-            raise InputError(f"The Gaussian scale must be positive, not {self.scale!r}.")
-        return self
 
     def column_levels(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return column_means(x, weight)
 
-    def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion | None:
-        if self.scale is not None:
-            return None
-        variance = column_variances(x, weight).mean(keepdims=True)
-        return Dispersion(np.sqrt(np.where(variance > 0, variance, 1.0)), np.zeros((1, 1)))
+    def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
+        variance = column_variances(x, weight)
+        pooled = variance.mean(keepdims=True) if variance.any() else np.ones(1)
+        variance = np.where(variance > 0, variance, pooled) if self.per_column else pooled
+        return Dispersion(np.sqrt(variance), np.zeros((len(variance), 1)), spread=0.5)

@@ -1,23 +1,27 @@
-"""From warm-up draws to a sampler: which components are strong, the gauge, and the whitening."""
+"""From warm-up draws to a sampler: the gauge, then the whitening."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 
 from bayes_epca._jax import double
 from bayes_epca.core import measure
 from bayes_epca.core.problem import Problem
-from bayes_epca.inference import axes, nuts, whitening
-from bayes_epca.inference.coordinates import Draws, Layout, long_frames, make_gauge, side_sizes
+from bayes_epca.inference import axes, gauge, nuts, whitening
+from bayes_epca.inference.coordinates import Draws, Layout, long_frames, side_sizes
+from bayes_epca.inference.device import refreshed
 from bayes_epca.inference.mode import curvature
 
 #: Draws over which the rows' and columns' blocks are averaged.
 BLOCK_DRAWS = 24
-#: A component is strong if its length and its overlap with the reference are this many standard
-#: deviations from zero.
-CLEARANCE = 6.0
-OPT={'lanczos':30,'hd':4,'m':None}
+LANCZOS_STEPS = 30
+#: The finite difference for Hessian products, in whitened units.
+DIFFERENCE = 0.05
+
+Blocks = tuple[np.ndarray, np.ndarray]
+
 
 @dataclass(frozen=True)
 class Chart:
@@ -28,108 +32,101 @@ class Chart:
     positions: np.ndarray
 
 
-def spread(draws: Draws, count: int) -> Draws:
-    return draws[np.unique(np.linspace(0, len(draws) - 1, count).astype(int))]
+def _evenly(size: int, count: int) -> np.ndarray:
+    return np.unique(np.linspace(0, size - 1, count).astype(int))
 
 
-def make_chart(problem: Problem, device: Problem, draws: Draws, most_strong: int) -> Chart:
+def make_chart(problem: Problem, device: Problem, draws: Draws) -> Chart:
     """With one draw, the mode, strength is judged from its curvature."""
     layout, k = Layout.of(problem), problem.n_components
+    order = 1 if measure.rows_are_long(problem) else -1
     ones = np.ones(problem.shape[0])
     centred = axes.centre(problem, draws.factors, ones)
     reference = long_frames(problem, axes.mean_axes(centred, ones))
-    few = spread(draws, BLOCK_DRAWS)
+    few = draws[_evenly(len(draws), BLOCK_DRAWS)]
 
-    every = np.ones(k)
-    likelihood = _mean_blocks(problem, device, every, layout.enter(problem, reference, every, few))
     if len(draws) > 1:
-        clear = _clear_in_draws(problem, axes.diagonalise(centred, ones), reference)
+        strong = gauge.strong_in_draws(problem, centred, reference)
     else:
-        clear = _clear_at_mode(problem, likelihood)
-    count = min(most_strong, int(np.cumprod(clear).sum()))
-    if OPT['m'] is not None: count=min(k,OPT['m'])
-    strong = (np.arange(k) < count).astype(float)
+        at_mode = layout.enter(problem, reference, np.ones(k), few)
+        blocks = _mean_blocks(problem, device, np.ones(k), at_mode)
+        strong = gauge.strong_at_mode(problem, blocks[::order][0])
 
     positions = layout.enter(problem, reference, strong, few)
-    if count < k:
-        likelihood = _mean_blocks(problem, device, strong, positions)
     rows, columns = (side[:, :k] for side in layout.split(positions)[:2])
-    order = 1 if measure.rows_are_long(problem) else -1
     short = (rows, columns)[::order][1]
-    blocks = _add_priors(problem, likelihood, strong, short)
-    gauge = make_gauge(problem, reference, strong, blocks[::order][0], short[0].T)
+    blocks = _add_priors(problem, _mean_blocks(problem, device, strong, positions), strong, short)
     bases = (
         np.vstack([rows.mean(axis=0), problem.row_design.T]),
         np.vstack([columns.mean(axis=0), problem.column_design.T]),
     )
-    scales = _rest_scales(problem, strong, likelihood[::order][1], short)
-    return Chart(gauge, whitening.from_blocks(layout, blocks, scales, bases), positions)
+    scales = _rest_scales(problem, strong, layout.split(positions)[2], short)
+    return Chart(
+        gauge.make_gauge(problem, reference, strong, blocks, short[0].T),
+        whitening.from_blocks(layout, blocks, scales, bases),
+        positions,
+    )
 
 
 def refine(chart: Chart, device: Problem, rng: np.random.Generator) -> whitening.Whitening:
     """Complete the whitening with the exact Hessian, averaged over a few of the positions."""
-    layout = chart.whitening.layout
-    chosen = np.unique(np.linspace(0, len(chart.positions) - 1, OPT['hd']).astype(int))
-    context = double(nuts.jax.device_put)((device, chart.gauge))
+    first = chart.whitening
+    layout, context = first.layout, double(jax.device_put)((device, chart.gauge))
+    points = chart.positions[_evenly(len(chart.positions), 4 if len(first.correction) < 120 else 2)]
 
     @double
-    def difference(pair: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        position, step = pair
-        up, down = (nuts.value_and_gradient(layout, position + s, context)[1] for s in (step, -step))
-        return np.asarray(up) - np.asarray(down)
+    def product(pair: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        point, direction = pair
+        ends = (point + side * DIFFERENCE * direction for side in (1, -1))
+        up, down = (np.asarray(nuts.value_and_gradient(layout, x, context)[1]) for x in ends)
+        return (up - down) / (2 * DIFFERENCE)
 
-    def hessian(directions: np.ndarray, step: float = 0.05) -> np.ndarray:
-        pairs = [(at, step * row) for row in directions for at in chart.positions[chosen]]
-        changes = np.array(list(pool.map(difference, pairs))).reshape(len(directions), len(chosen), -1)
-        return np.nan_to_num(changes).mean(axis=1) / (2 * step)
+    def hessian(directions: np.ndarray) -> np.ndarray:
+        pairs = [(point, direction) for direction in directions for point in points]
+        products = np.reshape(list(pool.map(product, pairs)), (len(directions), len(points), -1))
+        # A difference can step outside a bounded domain.
+        finite = np.isfinite(products).all(axis=2, keepdims=True)
+        return np.sum(products, axis=1, where=finite) / np.maximum(finite.sum(axis=1), 1)
 
-    idle = np.zeros(chart.whitening.scales.size, bool)
-    idle[: layout.k**2] = np.repeat(chart.gauge.strong > 0, layout.k)
     with ThreadPoolExecutor(nuts.cores()) as pool:
-        corrected = whitening.with_correction(chart.whitening, hessian, idle)
-        if len(chosen) == 1 or not OPT['lanczos']:
-            return corrected
-        return whitening.with_extremes(corrected, hessian, rng, OPT['lanczos'])
+        product((points[0], np.zeros_like(points[0])))  # compile once, on one thread
+        first = whitening.with_scales(first, hessian)
+        second = whitening.with_correction(
+            first, hessian, np.repeat(chart.gauge.strong > 0, layout.k)
+        )
+        if len(points) == 1:
+            return second
+        return whitening.with_extremes(second, hessian, rng, LANCZOS_STEPS)
 
 
 def _mean_blocks(
     problem: Problem, device: Problem, strong: np.ndarray, positions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Blocks:
     """The objective's blocks for the rows' and columns' coordinates, averaged over positions."""
     layout, k = Layout.of(problem), len(strong)
     draws = layout.leave(problem, strong, positions)
     cores = measure.effective_core(layout.split(positions)[2], strong)
     short_side = int(measure.rows_are_long(problem))
-    sums = [0.0, 0.0]
+    sums = [np.zeros(()), np.zeros(())]
     for index, core in enumerate(cores):
-        blocks = list(curvature(_at_dispersion(device, draws, index), draws.factors[index], np.array(0.0)))
+        draw = draws[index]
+        at_draw = refreshed(device, problem.at_dispersions(draw.free))
+        blocks = list(curvature(at_draw, draw.factors, np.array(0.0)))
         blocks[0] = blocks[0] * problem.row_weight[:, None, None]
         change = np.eye(blocks[short_side].shape[-1])
         change[:k, :k] = core
         blocks[short_side] = change.T @ blocks[short_side] @ change
-        sums = [a + b / len(cores) for a, b in zip(sums, blocks, strict=True)]
-    return np.asarray(sums[0]), np.asarray(sums[1])
+        sums = [old + new / len(cores) for old, new in zip(sums, blocks, strict=True)]
+    return sums[0], sums[1]
 
 
-@double
-def _at_dispersion(device: Problem, draws: Draws, index: int) -> Problem:
-    from bayes_epca.core.objective import family_at
-    blocks = [
-        block.replace(family=family_at(block, None if u is None else u[index]))
-        for block, u in zip(device.blocks, draws.free, strict=True)
-    ]
-    return device.replace(blocks=tuple(blocks))
-
-
-def _add_priors(
-    problem: Problem, blocks: tuple[np.ndarray, np.ndarray], strong: np.ndarray, short: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _add_priors(problem: Problem, blocks: Blocks, strong: np.ndarray, short: np.ndarray) -> Blocks:
     """Add the measure's curvature. `short` is (draws, k, size), the short side's factor."""
     k, count = len(strong), int(strong.sum())
     order = 1 if measure.rows_are_long(problem) else -1
     prior = np.eye(k)
     gram = np.mean(short[:, :count] @ short[:, :count].mT, axis=0)
-    prior[:count, :count] = max(side_sizes(problem)[1] - k, 0) * np.linalg.pinv(gram)
+    prior[:count, :count] = max(side_sizes(problem)[1] - k, 1) * np.linalg.pinv(gram)
     rows, columns = (side.copy() for side in blocks)
     for side, own in zip((rows, columns), (np.eye(k), prior)[::order], strict=True):
         side[:, :k, :k] += own
@@ -143,32 +140,16 @@ def _add_priors(
 
 
 def _rest_scales(
-    problem: Problem, strong: np.ndarray, short_blocks: np.ndarray, short: np.ndarray
+    problem: Problem, strong: np.ndarray, cores: np.ndarray, short: np.ndarray
 ) -> np.ndarray:
-    """Rough scales for the core and the dispersions."""
-    k = len(strong)
-    scales = [np.where(np.repeat(strong, k), 1.0, 0.1 / np.sqrt(np.prod(problem.shape)))]
+    """Rough scales for the core and the dispersions, good enough for a finite difference."""
+    # A weak component moves Θ by about the noise's √n + √d, so its size over that is one unit.
+    k, lengths = len(strong), np.sqrt(np.mean(short**2, axis=0).sum(axis=1))
+    sizes = np.sqrt(np.mean(np.sum((cores * lengths) ** 2, axis=2), axis=0))
+    unit = np.where(sizes > 0, sizes, 1e-3) / np.sqrt(sum(problem.shape))
+    scales = [np.where(strong[:, None], 1.0, unit[:, None] / lengths).reshape(k * k)]
     for block in problem.blocks:
         if block.dispersion is not None:
             cells = block.x.size / len(block.dispersion.free)
             scales.append(np.full(block.dispersion.free.size, cells**-0.5))
     return np.concatenate(scales)
-
-
-def _clear_at_mode(problem: Problem, blocks: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    """Whether each component stands well above √n + √d, the largest that pure noise gives."""
-    k = problem.n_components
-    long = blocks[0 if measure.rows_are_long(problem) else 1][:, :k, :k]
-    noise = np.einsum("nii->i", np.linalg.inv(long + np.eye(k))) / len(long)
-    long_size, short_size = side_sizes(problem)
-    signal = np.sqrt(long_size * np.maximum(1 / noise - 1, 0))
-    if OPT.get('v'): print('  signal',np.round(signal-np.sqrt(long_size)-np.sqrt(short_size),1),np.round(noise,3))
-    return signal > np.sqrt(long_size) + np.sqrt(short_size) + CLEARANCE
-
-
-def _clear_in_draws(problem: Problem, draws, reference: np.ndarray) -> np.ndarray:
-    lengths = axes.singular_values(draws, np.ones(problem.shape[0]))
-    overlap = np.linalg.qr(long_frames(problem, draws).mT @ reference, mode="r")
-    overlap = np.abs(np.einsum("...ii->...i", overlap))
-    if OPT.get('v'): print('  clear',[np.round(x.mean(0)/x.std(0),1) for x in (lengths,overlap)],np.round(overlap.mean(0),2))
-    return np.all([x.mean(axis=0) > CLEARANCE * x.std(axis=0) for x in (lengths, overlap)], axis=0)

@@ -16,14 +16,15 @@ def regression(design: np.ndarray, weight: np.ndarray) -> np.ndarray:
 
 def centre(problem: Problem, factors: Factors, weight: np.ndarray) -> Factors:
     """Move everything that the designs can express into their coefficients. Θ is unchanged."""
-    rows, columns = problem.row_design, problem.column_design
-    on_rows, on_columns = regression(rows, weight), np.linalg.pinv(columns)
+    rows, columns, null = problem.row_design, problem.column_design, problem.null_design
+    on_rows, both = regression(rows, weight), np.hstack([columns, null])
 
-    in_columns = factors.loadings @ on_columns.T
-    loadings = factors.loadings - in_columns @ columns.T
-    row_coef = factors.row_coef + factors.scores @ in_columns
+    in_columns = factors.loadings @ np.linalg.pinv(both).T
+    loadings = factors.loadings - in_columns @ both.T
+    row_coef = factors.row_coef + factors.scores @ in_columns[..., : columns.shape[1]]
     in_rows, shared = on_rows @ factors.scores, on_rows @ row_coef
     column_coef = factors.column_coef + in_rows @ loadings + shared @ columns.T
+    column_coef = column_coef - column_coef @ null @ null.T
     return Factors(factors.scores - rows @ in_rows, loadings, column_coef, row_coef - rows @ shared)
 
 
@@ -73,12 +74,19 @@ def matching(overlap: np.ndarray) -> np.ndarray:
 
 def mean_axes(draws: Factors, weight: np.ndarray) -> Factors:
     """The leading axes of the mean of scores · loadings over (draws, …), never formed in full."""
-    count, k = len(draws.scores), draws.rank
+    count = len(draws.scores)
     loadings = draws.loadings[-1].astype(float)
     for _ in range(4):
         scores = np.mean(draws.scores @ (draws.loadings @ loadings.T), axis=0)
         inner = (scores.T * weight) @ draws.scores
-        loadings = np.linalg.qr((inner @ draws.loadings).sum(axis=0).T / count)[0].T[:k]
+        loadings = np.linalg.qr((inner @ draws.loadings).sum(axis=0).T / count)[0].T
     scores = np.mean(draws.scores @ (draws.loadings @ loadings.T), axis=0)
     mean = Factors(scores, loadings, draws.column_coef.mean(axis=0), draws.row_coef.mean(axis=0))
     return diagonalise(mean, weight)
+
+
+def turn_in_place(draws: Factors, rotations: np.ndarray) -> None:
+    """`turn` for (draws, …) arrays too large to copy."""
+    for index, rotation in enumerate(rotations):
+        turned = turn(draws[index], rotation)
+        draws.scores[index], draws.loadings[index] = turned.scores, turned.loadings

@@ -2,14 +2,35 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 
+from bayes_epca._jax import double, pytree
+from bayes_epca.core.objective import Free
 from bayes_epca.core.problem import Factors, Problem
-from bayes_epca.families.base import column_means
-from bayes_epca.inference.mode import find_mode
+from bayes_epca.families.moments import column_means
+from bayes_epca.inference.mode import Descent
 
 #: Imaginary observations of the column's level in each cell. They keep empty lines finite.
 SMOOTHING = 1e-3
+
+
+@pytree
+class Smoothing:
+    """How the no-component model was fitted, so that new rows can be treated alike."""
+
+    levels: np.ndarray  # (d,)
+    free: Free  # the dispersions at the time
+
+    def applied(self, problem: Problem) -> Problem:
+        """The problem whose imaginary observations are a few of each column's level."""
+        column_coef = np.zeros(problem.baseline.column_coef.shape)
+        column_coef[: int(problem.intercept)] = self.levels
+        return problem.replace(
+            baseline=dataclasses.replace(problem.baseline, column_coef=column_coef),
+            epsilon=np.array(SMOOTHING),
+            blocks=tuple(block.replace(mu0=None) for block in problem.blocks),
+        )
 
 
 def column_levels(problem: Problem) -> np.ndarray:
@@ -18,8 +39,22 @@ def column_levels(problem: Problem) -> np.ndarray:
     for block in problem.blocks:
         weight = block.cell_weights(problem.row_weight)
         level = block.family.column_levels(block.x, weight)
-        levels.append(level if block.offset is None else level - column_means(block.offset, weight))
+        if block.offset is not None and np.isfinite(block.family.domain[1]):
+            level = level - block.offset.max(axis=0)  # every cell must start inside the domain
+        elif block.offset is not None:
+            level = level - column_means(block.offset, weight)
+        levels.append(level)
     return problem.whole(levels)
+
+
+def with_anchors(problem: Problem, levels: np.ndarray) -> Problem:
+    """Where η = 0 lies outside the domain, the model with no components keeps column levels."""
+    blocks = []
+    for block in problem.blocks:
+        low, high = block.family.domain
+        stranded = not problem.intercept and not low < 0 < high
+        blocks.append(block.replace(anchor=problem.part(block, levels)) if stranded else block)
+    return problem.replace(blocks=tuple(blocks))
 
 
 def open_lines(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
@@ -27,23 +62,29 @@ def open_lines(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     rows, columns = np.zeros((2, problem.shape[0]), dtype=bool), []
     for block in problem.blocks:
         seen = block.cell_weights(problem.row_weight) > 0
-        if block.family.discrete:
-            low, high = block.family.limits()
-            inside = np.stack([seen & (block.x > low), seen & (block.x < high)])
-        else:
-            inside = np.broadcast_to(seen | block.family.quadratic, (2, *seen.shape))
+        family = block.family
+        t, (low, high) = family.statistic(block.x), family.limits()
+        inside = np.stack([seen & (t > low), seen & (t < high)])
+        # A square has no long tail, and a bounded η has no natural unit for the prior.
+        inside |= family.quadratic or np.isfinite(family.domain).any()
         rows |= inside.any(axis=2)
         columns.append(~inside.any(axis=1).all(axis=0))
     return (~rows.all(axis=0)).astype(float), problem.whole(columns).astype(float)
 
 
-def fit_baseline(problem: Problem, device: Problem, levels: np.ndarray) -> Factors:
+def with_open_lines(problem: Problem) -> Problem:
+    rows, columns = open_lines(problem)
+    return problem.replace(open_rows=rows, open_columns=columns)
+
+
+def fit_baseline(problem: Problem, device: Problem, smoothing: Smoothing) -> Factors:
     """Fit intercepts, row effects and coefficients alone. `device` is the problem's device form."""
-    column_coef = np.zeros_like(problem.baseline.column_coef)
-    column_coef[: int(problem.intercept)] = levels
-    pooled = dataclasses.replace(problem.baseline, column_coef=column_coef)
+    pooled = smoothing.applied(problem).baseline
     has_offset = problem.blocks[0].offset is not None
-    if len(column_coef) == problem.intercept and not pooled.row_coef.size and not has_offset:
+    plain = (
+        len(pooled.column_coef) == problem.intercept and not pooled.row_coef.size and not has_offset
+    )
+    if plain or any(block.anchor is not None for block in problem.blocks):
         return pooled
 
     start = pooled
@@ -51,14 +92,11 @@ def fit_baseline(problem: Problem, device: Problem, levels: np.ndarray) -> Facto
         (block,) = problem.blocks
         row_coef = np.zeros_like(pooled.row_coef)
         cells = block.cell_weights(np.ones(problem.shape[0]))
-        row_coef[:, 0] = block.family.row_levels(block.x, cells, levels)
+        row_coef[:, 0] = block.family.row_levels(block.x, cells, smoothing.levels)
         start = dataclasses.replace(pooled, row_coef=row_coef)
-    smoothed = device.replace(
-        baseline=pooled,
-        epsilon=np.array(SMOOTHING),
-        blocks=tuple(block.replace(mu0=None) for block in device.blocks),
-    )
+    smoothed = double(jax.device_put)(smoothing.applied(device))
     # Zero scores and loadings are a stationary point, so the main fit's program serves here too.
     single = device.blocks[0].x.dtype == np.float32
-    found = find_mode(smoothed, problem.padded(start), 1e-6 if single else 1e-13, 500).factors
-    return dataclasses.replace(found, scores=pooled.scores, loadings=pooled.loadings)
+    descent = Descent(smoothed, problem.padded(start))
+    descent.run(1e-6 if single else 1e-13, 500)
+    return dataclasses.replace(descent.factors, scores=pooled.scores, loadings=pooled.loadings)

@@ -9,7 +9,7 @@ from numpyro.infer.util import potential_energy
 
 from bayes_epca._jax import Array
 from bayes_epca.core import measure
-from bayes_epca.core.models import model
+from bayes_epca.core.models import TRACING, model
 from bayes_epca.core.problem import Factors, Problem
 from bayes_epca.inference import axes
 
@@ -60,7 +60,8 @@ class Layout:
             "row_factor": rows[:k].T, "row_coef": rows[k:].T, "core": core,
             "column_factor": columns[:k].T, "column_coef": columns[k:],
         } | {f"dispersion_{index}": u for index, u in enumerate(free)}  # fmt: skip
-        return potential_energy(model, context, {}, sites)
+        with TRACING:
+            return potential_energy(model, context, {}, sites)
 
     def leave(self, problem: Problem, strong: np.ndarray, positions: np.ndarray) -> Draws:
         """The parameters at (draws, size) positions."""
@@ -68,7 +69,9 @@ class Layout:
         k, core = self.k, measure.effective_core(core, strong)
         scores, loadings = measure.assemble(problem, rows[:, :k].mT, columns[:, :k].mT, core)
         factors = Factors(scores, loadings, columns[:, k:], rows[:, k:].mT)
-        kept = (None if b.dispersion is None else u for b, u in zip(problem.blocks, free, strict=True))
+        kept = (
+            None if b.dispersion is None else u for b, u in zip(problem.blocks, free, strict=True)
+        )
         return Draws(factors, tuple(kept))
 
     def enter(
@@ -116,31 +119,3 @@ def _frame(vectors: np.ndarray, avoid: np.ndarray | None = None) -> np.ndarray:
     frame, triangle = np.linalg.qr(vectors)
     signs = np.where(np.einsum("...ii->...i", triangle) < 0, -1.0, 1.0)
     return (frame * signs[..., None, :])[..., skip:]
-
-
-def make_gauge(
-    problem: Problem,
-    reference: np.ndarray,
-    strong: np.ndarray,
-    long_blocks: np.ndarray,
-    short: np.ndarray,
-) -> measure.Gauge:
-    """Pins about as tight as the whitening can bear, from the long side's precision blocks.
-
-    Moving along the gauge is bilinear, so a straight step along it changes Θ at second order.
-    A pin keeps that change below the noise. It must not be stiffer than the factor's own blocks.
-    """
-    size, k = side_sizes(problem)[0], len(strong)
-    noise = np.einsum("nii->i", np.linalg.inv(long_blocks))[:k] / len(long_blocks)
-    signal = np.sqrt(np.einsum("nii->i", long_blocks)[:k])
-    bend = np.minimum(k * signal.max(initial=0.0), size / noise)
-    stiffness = strong[:, None] * (size * noise[:, None] / noise + bend)
-    squares = np.sum(short**2, axis=0)
-    return measure.Gauge(
-        strong=strong,
-        reference=reference,
-        stiffness=stiffness,
-        leak=strong * size * noise.max(initial=0.0) / noise * (not strong.all()),
-        long_shift=strong * bend / size,
-        short_shift=strong * (size + bend) / np.where(strong, squares, 1.0),
-    )

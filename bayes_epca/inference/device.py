@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from bayes_epca._jax import double
+from bayes_epca._jax import T, double
 from bayes_epca.core.problem import Problem
 
 #: Below this many cells, float64 costs little and gives the most exact answers.
@@ -15,7 +15,7 @@ TOLERABLE_NOISE = 0.1
 def cell_dtype(problem: Problem) -> type:
     """float32 for a large table, unless its values are so large that rounding would show."""
     n, d = problem.shape
-    if n * d < SINGLE_PRECISION_CELLS:
+    if n * d < SINGLE_PRECISION_CELLS or not all(f.single_precision for f in problem.families):
         return np.float64
     stride = max(1, n * d // 500_000)
     sample = problem.map_rows(lambda rows: rows[::stride])
@@ -35,14 +35,26 @@ def cell_dtype(problem: Problem) -> type:
 def on_device(problem: Problem, dtype: type | None = None) -> Problem:
     """The fused form of the problem, ready for compiled programs."""
     dtype = dtype or cell_dtype(problem)
+    blocks = tuple(
+        _cast(block.replace(dispersion=None), dtype).replace(dispersion=block.dispersion)
+        for block in problem.blocks
+    )
+    return jax.device_put(problem.replace(blocks=blocks, fused=True))
 
+
+@double
+def refreshed(device: Problem, problem: Problem) -> Problem:
+    """The device form of a problem whose cells `device` already holds."""
+    blocks = tuple(
+        old.replace(family=_cast(new.family, old.x.dtype), dispersion=new.dispersion)
+        for old, new in zip(device.blocks, problem.blocks, strict=True)
+    )
+    return jax.device_put(problem.replace(blocks=blocks, fused=True))
+
+
+def _cast(tree: T, dtype: type) -> T:
     def cast(leaf: np.ndarray) -> np.ndarray:
         leaf = np.asarray(leaf)
         return leaf.astype(dtype, copy=False) if leaf.dtype.kind == "f" else leaf
 
-    blocks = tuple(
-        jax.tree.map(cast, block.replace(dispersion=None)).replace(dispersion=block.dispersion)
-        for block in problem.blocks
-    )
-    epsilon = np.asarray(problem.epsilon, dtype=float)
-    return jax.device_put(problem.replace(blocks=blocks, epsilon=epsilon, fused=True))
+    return jax.tree.map(cast, tree)

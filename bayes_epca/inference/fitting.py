@@ -1,4 +1,4 @@
-"""From a checked problem to its mode: baseline, ε, start, descent."""
+"""From a checked problem to its mode: baseline, ε, start, descent, dispersions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,15 +6,18 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from bayes_epca._jax import double
 from bayes_epca.core.problem import Factors, Problem
-from bayes_epca.inference import axes, baseline, exact
-from bayes_epca.inference.device import SINGLE_PRECISION_CELLS, on_device
-from bayes_epca.inference.mode import Mode, Tick, find_mode
+from bayes_epca.inference import axes, baseline, dispersions, exact
+from bayes_epca.inference import epsilon as epsilon_rules
+from bayes_epca.inference.device import SINGLE_PRECISION_CELLS, on_device, refreshed
+from bayes_epca.inference.mode import Descent, Tick, sums
+from bayes_epca.inference.rows import project_rows
 from bayes_epca.inference.spectral import Spectrum, spectral_start, spectrum
 
 #: A fit has converged when less than this share of the objective remains.
 DEFAULT_TOL = 1e-6
+#: The most updates of Θ between two updates of the dispersions.
+ROUND = 200
 
 EpsilonRule = Callable[[Problem, Spectrum], float]
 
@@ -26,25 +29,27 @@ class Setup:
         self.seed = seed
         self._device: Problem | None = None
         self._spectrum: Spectrum | None = None
-        self.problem = problem
+        #: Column levels that the components must carry, in a model with no intercepts.
         self.level = np.zeros(problem.shape[1])
-        if exact.applies(problem):
-            self.problem = problem.replace(baseline=exact.regress(problem, exact.target(problem))[0])
-            return
         levels = baseline.column_levels(problem)
-        self.problem = problem.replace(baseline=baseline.fit_baseline(problem, self.device, levels))
+        self.smoothing = baseline.Smoothing(levels, problem.free)
+        if exact.applies(problem):
+            fitted = exact.regress(problem, exact.target(problem))[0]
+            self.problem = problem.replace(baseline=fitted)
+            return
+        self.problem = problem = baseline.with_anchors(problem, levels)
+        fitted = baseline.fit_baseline(problem, self.device, self.smoothing)
+        self.problem = problem.replace(baseline=fitted)
         if not problem.intercept:
+            anchored = any(block.anchor is not None for block in problem.blocks)
             design = problem.column_design
-            self.level = levels - design @ np.linalg.pinv(design) @ levels
+            self.level = levels if anchored else levels - design @ (np.linalg.pinv(design) @ levels)
 
     @property
-    @double
     def device(self) -> Problem:
-        """The problem as it now stands, sharing one device copy of the data."""
-        if self._device is None:
-            self._device = on_device(self.problem)
-        names = ("baseline", "epsilon", "open_rows", "open_columns")
-        return self._device.replace(**{n: jax.device_put(getattr(self.problem, n)) for n in names})
+        """The problem as it now stands, sharing one device copy of the cells."""
+        self._device = refreshed(self._device or on_device(self.problem), self.problem)
+        return self._device
 
     @property
     def spectrum(self) -> Spectrum:
@@ -58,10 +63,9 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class PointFit:
-    problem: Problem  # with its final dispersions
+class Mode:
     factors: Factors  # principal axes
-    trace: np.ndarray
+    trace: np.ndarray  # the objective after each update
     converged: bool
 
 
@@ -71,17 +75,127 @@ def fit_mode(
     max_iter: int,
     tick: Tick = lambda: None,
     start: Factors | None = None,
-) -> PointFit:
-    """With `tol=None`, a small table is polished well past the default, since that is cheap."""
+) -> Mode:
+    """Find the mode, and leave the setup's problem at the final dispersions.
+
+    With `tol=None`, a small table is polished well past the default, since that is cheap.
+    """
     problem = setup.problem
-    small = np.prod(problem.shape) < SINGLE_PRECISION_CELLS
-    aim = tol or (1e-12 if small else DEFAULT_TOL)
     if exact.applies(problem):
-        mode = Mode(exact.solve(problem), np.zeros(0), 0.0)
+        factors, trace, remaining = exact.solve(problem), [], 0.0
     else:
-        device = setup.device
-        if start is None:
-            start = spectral_start(problem, device, setup.spectrum, setup.level)
-        mode = find_mode(device, start, aim, max_iter, tick)
-    factors = axes.fix_signs(axes.principal_axes(problem, mode.factors))
-    return PointFit(problem, factors, mode.trace, bool(mode.remaining < (tol or DEFAULT_TOL)))
+        small = np.prod(problem.shape) < SINGLE_PRECISION_CELLS
+        aim = tol or (1e-12 if small else DEFAULT_TOL)
+        start = start or spectral_start(problem, setup.device, setup.spectrum, setup.level)
+        descent = Descent(setup.device, start)
+        if jax.tree.leaves(problem.free) and not has_common_scale(problem):
+            remaining = _alternate(setup, descent, aim, max_iter, tick)
+        else:
+            descent.run(aim, max_iter, tick)
+            remaining = descent.remaining
+        factors, trace = _place_weightless(setup.problem, descent.factors), descent.trace
+    if has_common_scale(problem):
+        # The scale multiplies the whole objective, so it cannot move the mode.
+        trace = np.divide(trace, problem.families[0].weight)
+        setup.problem = _with_residual_scale(setup, factors)
+    factors = axes.fix_signs(axes.principal_axes(problem, factors))
+    return Mode(factors, np.array(trace), bool(remaining < (tol or DEFAULT_TOL)))
+
+
+def pilot(setup: Setup, tick: Tick) -> Factors:
+    """A start for the sampler: the mode under at least the point estimate's ε.
+
+    At the posterior's much smaller ε, the mode of binary or count data is far from typical.
+    """
+    own = float(setup.problem.epsilon)
+    if not exact.applies(setup.problem):
+        setup.set_epsilon(max(own, epsilon_rules.for_mode(setup.problem, setup.spectrum)))
+    factors = fit_mode(setup, 1e-5, 1000, tick).factors
+    setup.set_epsilon(own)
+    return factors
+
+
+def has_common_scale(problem: Problem) -> bool:
+    """Whether the objective is one squared error, whose scale is then taken as 1."""
+    family = problem.families[0]
+    return len(problem.blocks) == 1 and family.quadratic and np.size(family.weight) == 1
+
+
+def bregman_sums(setup: Setup, factors: Factors | None) -> np.ndarray:
+    """Half the deviance and the ε term, at `factors` or else under the no-component model."""
+    problem = setup.problem
+    if exact.applies(problem):
+        return np.array(exact.squared_errors(problem, factors or problem.baseline))
+    unit = np.squeeze(problem.families[0].weight) if has_common_scale(problem) else 1.0
+    if factors is None and all(block.anchor is None for block in problem.blocks):
+        factors = problem.padded(problem.baseline)
+    return sums(setup.device, factors, True) / unit
+
+
+def deviance_path(
+    setup: Setup, factors: Factors, deviance: float, orthogonal: bool = True
+) -> np.ndarray:
+    """(k + 1,): the deviance with no components, then with the first 1, 2, …, k fitted axes."""
+    problem, k = setup.problem, factors.rank
+    if orthogonal and exact.applies(problem) and problem.epsilon == 0:
+        squares = axes.singular_values(factors, problem.row_weight) ** 2
+        return deviance + np.append(np.cumsum(squares[::-1])[::-1], 0.0)
+    path = np.full(k + 1, deviance)
+    path[0] = 2 * bregman_sums(setup, None)[0]
+    unit = np.squeeze(problem.families[0].weight) if has_common_scale(problem) else 1.0
+    whole = sums(setup.device, factors, False)[0] if k > 1 else 0.0
+    for rank in range(1, k):
+        partial = axes.turn(factors, np.diag(np.arange(k) < rank) * 1.0)
+        value = deviance + 2 * (sums(setup.device, partial, False)[0] - whole) / unit
+        # A few of the axes alone can leave a bounded domain. They then explain nothing yet.
+        path[rank] = value if np.isfinite(value) else path[rank - 1]
+    return path
+
+
+def _alternate(setup: Setup, descent: Descent, aim: float, max_iter: int, tick: Tick) -> float:
+    """Take turns between Θ and the dispersions. Returns the share of the objective that remains."""
+    aim, moved = max(aim, 1e-10), 1e-2
+    while True:
+        # Θ need only settle to well within what the last move of the dispersions changed.
+        descent.run(max(aim, moved), min(max_iter, len(descent.trace) + ROUND), tick)
+        steps, gain = dispersions.newton_step(descent.problem, descent.factors)
+        moved = gain / descent.scale
+        remaining = max(descent.remaining, moved)
+        if remaining < aim or len(descent.trace) >= max_iter:
+            # Each move of the dispersions changed the objective's constant.
+            last = sums(descent.problem, descent.factors, True).sum()
+            descent.trace = [value + last - descent.trace[-1] for value in descent.trace]
+            return remaining
+        problem = setup.problem
+        setup.problem = problem.at_dispersions(jax.tree.map(np.add, problem.free, steps))
+        descent.retarget(setup.device)
+
+
+def _with_residual_scale(setup: Setup, factors: Factors) -> Problem:
+    """The common scale from the squared error over its degrees of freedom."""
+    problem = setup.problem
+    (block,), d = problem.blocks, problem.shape[1]
+    if block.dispersion is None:
+        return problem
+    rows, p, q = (
+        problem.row_weight.sum(),
+        problem.row_design.shape[1],
+        problem.column_design.shape[1],
+    )
+    spare = problem.observed - problem.parameters - p * d - q * (rows - p)
+    if spare < 1:
+        return problem
+    ratio = 2 * bregman_sums(setup, factors)[0] / spare / block.dispersion.centre**2
+    return problem.at_dispersions((np.log(np.maximum(ratio, 1e-16))[:, None] / 2,))
+
+
+def _place_weightless(problem: Problem, factors: Factors) -> Factors:
+    """Rows of weight 0 take no part in the descent, so solve their own problems afterwards."""
+    idle = np.flatnonzero(problem.row_weight == 0)
+    if not idle.size:
+        return factors
+    rows = problem.map_rows(lambda array: array[idle])
+    centre = np.average(factors.scores, axis=0, weights=problem.row_weight)
+    placed = project_rows(rows, factors, centre)
+    factors.scores[idle], factors.row_coef[idle] = placed.scores, placed.row_coef
+    return factors

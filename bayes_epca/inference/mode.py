@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -13,12 +12,13 @@ from numpyro.infer.autoguide import AutoDelta
 
 from bayes_epca._jax import Array, compiled, double
 from bayes_epca.core import objective
-from bayes_epca.core.models import map_model
+from bayes_epca.core.models import TRACING, map_model
 from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.errors import InputError
 from bayes_epca.inference.lbfgs import LBFGS, Search, restart
 
 curvature = compiled(objective.curvature)
-bregman_sums = compiled(objective.bregman_sums)
+sums = compiled(objective.sums, static_argnums=2)
 
 SUFFIX = "_auto_loc"
 #: Progress is judged over this many updates.
@@ -29,23 +29,6 @@ CAUTION = 0.7
 Tick = Callable[[], object]
 
 
-@dataclass(frozen=True)
-class Mode:
-    factors: Factors
-    trace: np.ndarray  # the objective after each update
-    #: The last window's decrease, and the decrease still expected, relative to the objective.
-    remaining: float
-
-
-def find_mode(
-    problem: Problem, start: Factors, tol: float, max_iter: int, tick: Tick = lambda: None
-) -> Mode:
-    """Minimise the objective of a problem on the device, until less than `tol` of it remains."""
-    descent = Descent(problem, start)
-    descent.run(tol, max_iter, tick)
-    return descent.result()
-
-
 class Descent:
     """The host's side of the optimiser: it refreshes the preconditioner and decides when to stop."""
 
@@ -54,15 +37,17 @@ class Descent:
         sites = {name + SUFFIX: value for name, value in vars(start).items() if value.size}
         self.search: Search = LBFGS().init(sites)[1]
         self.trace: list[float] = []
+        #: The last window's decrease, or the decrease still expected, over the objective.
         self.remaining = np.inf
+        # The loss differs from the objective by a constant, which the first update shows.
+        self.level = float(sums(problem, start, True).sum())
         self.retarget(problem)
 
     def retarget(self, problem: Problem) -> None:
         """Carry on from the same point, with the same memory, on a slightly different problem."""
         self.problem, self.search = problem, restart(self.search)
         self.blocks = self._inverse_blocks()
-        # The loss differs from the objective by a constant.
-        self.level = float(sum(bregman_sums(problem, self.factors)))
+        self.level = self.trace[-1] if self.trace else self.level
         self.shift: float | None = None
         self.since = len(self.trace)
 
@@ -71,15 +56,19 @@ class Descent:
         sites = {name.removesuffix(SUFFIX): np.array(x) for name, x in self.search.params.items()}
         return Factors(**vars(self.shapes) | sites)
 
+    @property
+    def scale(self) -> float:
+        """The objective, or for a nearly exact fit one nat for each thousand cells."""
+        return max(self.trace[-1], 1e-3 * float(np.prod(self.problem.shape)))
+
     @double
-    def run(self, tol: float, max_iter: int, tick: Tick) -> None:
+    def run(self, tol: float, max_iter: int, tick: Tick = lambda: None) -> None:
+        """Update until less than `tol` of the objective remains, or `max_iter` updates in all."""
         if not self.search.params:
             self.trace, self.remaining = [self.level], 0.0
             return
         single = self.problem.blocks[0].x.dtype == np.float32
         noise = np.array(1e-7 if single else 1e-15)
-        # A fit that is nearly exact is judged against one nat for each thousand cells.
-        floor = 1e-3 * np.prod(self.problem.shape)
         refresh = len(self.trace) + 3
         while len(self.trace) < max_iter:
             if len(self.trace) >= refresh:
@@ -88,21 +77,21 @@ class Descent:
             self.search = _update(map_model, self.search, self.problem, self.blocks, noise)
             value, promise = float(self.search.value), float(self.search.promise)
             if not np.isfinite(value + promise):
-                raise FloatingPointError(f"the objective is not finite at step {len(self.trace)}")
+                raise InputError(
+                    f"The objective is not finite at step {len(self.trace)}. Look for extreme "
+                    "values or offsets, rescale the table, or try a larger epsilon."
+                )
             if self.shift is None:
                 self.shift = self.level - value
             self.trace.append(value + self.shift)
             tick()
             recent = self.trace[max(self.since, len(self.trace) - WINDOW - 1) :]
-            scale = max(recent[-1], floor)
+            scale = self.scale
             self.remaining = max(recent[0] - recent[-1], promise) / scale
             if self.remaining < tol and (len(recent) > WINDOW or promise < 1e-3 * tol * scale):
                 return
             if float(self.search.step) < 1e-30:
                 return
-
-    def result(self) -> Mode:
-        return Mode(self.factors, np.array(self.trace), self.remaining)
 
     @double
     def _inverse_blocks(self) -> tuple[Array, ...]:
@@ -128,8 +117,9 @@ def _update(
     guide = AutoDelta(model, init_loc_fn=init_to_value(values=values))
     optimiser = LBFGS(functools.partial(_precondition, blocks), noise)
     svi = SVI(model, guide, optimiser, Trace_ELBO())
-    state = svi.init(jax.random.key(0), problem)._replace(optim_state=(0, search))
-    return svi.update(state, problem)[0].optim_state[1]
+    with TRACING:
+        state = svi.init(jax.random.key(0), problem)._replace(optim_state=(0, search))
+        return svi.update(state, problem)[0].optim_state[1]
 
 
 def _precondition(blocks: tuple[Array, Array], gradient: dict[str, Array]) -> dict[str, Array]:

@@ -23,8 +23,10 @@ from bayes_epca._jax import Array, double
 #: A hashable function of (flat position, context).
 Potential = Callable[[Array, Any], Array]
 
-DEEPEST_TREE = 15
-STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "tree_depth", "diverging", "step_size")
+STATISTICS = (
+    "lp", "energy", "acceptance_rate", "n_steps", "tree_depth", "diverging", "step_size",
+    "left_domain",
+)  # fmt: skip
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -52,6 +54,7 @@ def transition(
     statistics = (
         -tree.z_proposal_pe, tree.z_proposal_energy, tree.sum_accept_probs / tree.num_proposals,
         tree.num_proposals, tree.depth, tree.diverging, step_size,
+        tree.diverging & jnp.isnan(tree.z_left_grad + tree.z_right_grad).any(),
     )  # fmt: skip
     moved = position + whitening.push(tree.z_proposal), tree.z_proposal_pe, tree.z_proposal_grad
     return moved, jnp.stack(statistics)

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayes_epca._jax import Array, compiled
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Block, Factors, Problem
 from bayes_epca.core.sweep import sweep, total
-from bayes_epca.families.base import derivative
+from bayes_epca.families.special import slopes
 from bayes_epca.inference.axes import diagonalise
-from bayes_epca.inference.mode import bregman_sums
+from bayes_epca.inference.mode import sums
 
 OVERSAMPLING = 8
 PASSES = 4
@@ -47,12 +47,14 @@ def _multiply(problem: Problem, probe: Array, level: Array) -> tuple[Any, Any]:
     return sweep(visit, problem, None)
 
 
-def _residuals(problem: Problem, block: Any, level: Array) -> tuple[Array, Array]:
+def _residuals(problem: Problem, block: Block, level: Array) -> tuple[Array, Array]:
     family = block.family
-    eta = problem.baseline_predictor(block) + problem.part(block, level).astype(block.x.dtype)
+    eta = problem.baseline_predictor(block)
+    if block.anchor is None:
+        eta = eta + problem.part(block, level).astype(eta.dtype)
     eta = jnp.broadcast_to(eta, block.x.shape)
     information = family.weight * family.information(eta)
-    score = -family.weight * derivative(lambda at: family.loss(at, family.statistic(block.x)), eta)
+    score = -family.weight * slopes(lambda at: family.loss(at, family.statistic(block.x)), eta)
     residual = score * jax.lax.rsqrt(information + 1e-30)
     if not family.quadratic:
         # One huge count should not take a component for itself.
@@ -102,7 +104,7 @@ def spectral_start(
     best, least = at(0.0), np.inf
     for step in 0.5 ** np.arange(40):
         candidate = at(step)
-        value = float(sum(bregman_sums(device, candidate)))
+        value = float(sums(device, candidate, False).sum())
         if value >= least and np.isfinite(least):
             break
         if value < least:

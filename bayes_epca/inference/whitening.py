@@ -22,6 +22,8 @@ from bayes_epca.inference.coordinates import Layout
 Hessian = Callable[[np.ndarray], np.ndarray]
 
 EXTREMES = 8
+#: The third layer sees only a few draws, so it does not believe a curvature below this.
+SOFTEST = 0.1
 #: Up to this many parameters besides rows and columns join the dense correction.
 DENSE_REST = 160
 
@@ -115,16 +117,30 @@ def from_blocks(
     )  # fmt: skip
 
 
+def with_scales(whitening: Whitening, hessian: Hessian) -> Whitening:
+    """Measure the dispersions' scales. They barely interact, so one product gives them all."""
+    first = whitening.layout.k**2
+    scales, direction = whitening.scales.copy(), np.zeros(whitening.layout.edges[-1])
+    if scales.size > first:
+        rough = direction[first - scales.size :] = scales[first:]
+        bend = hessian(direction[None])[0, first - scales.size :] / rough
+        scales[first:] = (np.abs(bend) + 1) ** -0.5
+    return dataclasses.replace(whitening, scales=scales)
+
+
 def with_correction(whitening: Whitening, hessian: Hessian, idle: np.ndarray) -> Whitening:
-    """Add the second layer. `idle` marks the remaining parameters that are already white."""
+    """Add the second layer. `idle` marks the entries of the core that are already white."""
     rank = len(whitening.correction)
     first_rest = sum(len(r) * len(b) for r, b in zip(whitening.roots, whitening.bases, strict=True))
-    active = np.concatenate([np.ones(first_rest, bool), ~idle])[:rank]
+    active = np.ones(rank, bool)
+    active[first_rest : first_rest + idle.size] = ~idle
+    if not active.any():
+        return whitening
     units = np.eye(rank)[active]
     metric = np.array(
         [whitening.reduce(whitening._scale(whitening._scale(whitening.expand(u)))) for u in units]
     )[:, active]
-    lengths = np.sqrt(np.diag(metric))
+    lengths = np.sqrt(np.diag(metric)) + 1e-300
     values, vectors = np.linalg.eigh(metric / lengths / lengths[:, None])
     kept = values > 1e-10
     basis = (vectors[:, kept] / np.sqrt(values[kept]) / lengths[:, None]).T @ units
@@ -137,7 +153,7 @@ def with_correction(whitening: Whitening, hessian: Hessian, idle: np.ndarray) ->
     projected = basis @ np.array(products).T
     curvatures, directions = np.linalg.eigh((projected + projected.T) / 2)
     directions = directions.T @ basis
-    stretches = np.maximum(np.abs(curvatures), 1e-12) ** -0.5 - 1
+    stretches = np.where(np.abs(curvatures) > 1e-12, np.abs(curvatures), 1.0) ** -0.5 - 1
     return dataclasses.replace(whitening, correction=directions.T * stretches @ directions)
 
 
@@ -155,10 +171,9 @@ def with_extremes(
         vector = products[index] = whitening.pull(hessian(whitening.push(basis[index])[None])[0])
     projected = basis @ products.T
     curvatures, directions = np.linalg.eigh((projected + projected.T) / 2)
-    curvatures = np.maximum(np.abs(curvatures), FLOOR)
+    curvatures = np.maximum(np.abs(curvatures), SOFTEST)
     chosen = np.argsort(-np.abs(np.log(curvatures)))[:EXTREMES]
     extremes, stretches = np.zeros_like(whitening.extremes), np.zeros(EXTREMES)
     extremes[: len(chosen)] = directions[:, chosen].T @ basis
     stretches[: len(chosen)] = curvatures[chosen] ** -0.5 - 1
     return dataclasses.replace(whitening, extremes=extremes, stretches=stretches)
-FLOOR=0.05

@@ -1,0 +1,106 @@
+"""Covariates as a design matrix, remembered so that new rows are coded the same way."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_epca.data import levels
+from bayes_epca.data.table import Table, from_polars, is_polars, matched, show, some
+from bayes_epca.errors import InputError, ModelWarning
+
+#: An integer covariate with at most this many values, each repeated, may be a set of codes.
+MOST_CODES = 30
+
+
+@dataclass(frozen=True)
+class Design:
+    """The constant, if any, then each covariate: a slope, or its levels against the first."""
+
+    constant: bool
+    terms: tuple[tuple[Any, tuple[Any, ...] | None], ...] = ()  # (name, levels)
+    kept: tuple[str, ...] = ()  # the labels of the columns that were not redundant
+
+    def matrix(self, covariates: Any, labels: pd.Index, named: bool, what: str) -> np.ndarray:
+        if (covariates is None) != (not self.terms):
+            names = some(name for name, _ in self.terms)
+            had = f"had {what} ({names}), so pass them" if self.terms else f"had no {what}"
+            raise InputError(f"The fit {had}.")
+        ones = np.ones((len(labels), int(self.constant)))
+        if covariates is None:
+            return ones
+        coded = self._code(_table(covariates, labels, named, what), what)
+        return np.hstack([ones, coded[list(self.kept)].to_numpy(dtype=float)])
+
+    def _code(self, table: Table, what: str) -> pd.DataFrame:
+        absent = [name for name, _ in self.terms if name not in table.columns]
+        if absent:
+            raise InputError(f"{what} lacks {some(absent)}, which the fit had.")
+        parts = []
+        for name, own in self.terms:
+            at = table.columns.get_loc(name)
+            if own is None:
+                parts.append(pd.DataFrame({str(name): table.numbers(np.array([at]))[:, 0]}))
+            else:
+                coded = pd.Categorical.from_codes(levels.codes(table, at, own).astype(int), own)
+                parts.append(pd.get_dummies(coded, str(name), "=", drop_first=self.constant))
+        return pd.concat(parts, axis=1)
+
+
+def infer_design(
+    covariates: Any, labels: pd.Index, named: bool, what: str, constant: bool, weight: np.ndarray
+) -> Design:
+    if covariates is None:
+        return Design(constant)
+    table = _table(covariates, labels, named, what)
+    terms = tuple((name, _levels(table, at, what)) for at, name in enumerate(table.columns))
+    coded = Design(constant, terms)._code(table, what)
+    root = np.sqrt(weight)
+    basis, kept = root[:, None][:, : int(constant)] / np.linalg.norm(root), []
+    for name, column in coded.items():
+        rest = whole = root * column.to_numpy(dtype=float)
+        for _ in range(2):
+            rest = rest - basis @ (basis.T @ rest)
+        if np.linalg.norm(rest) > 1e-9 * np.linalg.norm(whole):
+            basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
+            kept.append(str(name))
+    if dropped := [name for name in coded.columns if name not in kept]:
+        message = (
+            f"Dropped from {what}, because the other columns already give them: {some(dropped)}."
+        )
+        warnings.warn(message, ModelWarning, stacklevel=2)
+    return Design(constant, terms, tuple(kept))
+
+
+def _table(covariates: Any, labels: pd.Index, named: bool, what: str) -> Table:
+    covariates = from_polars(covariates) if is_polars(covariates) else covariates
+    frame = pd.DataFrame(matched(covariates, labels, named, what)).infer_objects()
+    if frame.columns.equals(pd.RangeIndex(frame.shape[1])):
+        frame = frame.add_prefix("x")
+    if len(frame) != len(labels) or not frame.shape[1] or not frame.columns.is_unique:
+        raise InputError(
+            f"{what} has shape {frame.shape}. It needs {len(labels)} rows, to match the table, and "
+            "at least one column, each with its own name."
+        )
+    table = Table(frame.set_axis(labels), named, True)
+    if frame.isna().any(axis=None):
+        cell = table.cell(*np.argwhere(frame.isna().to_numpy())[0])
+        raise InputError(f"{what} is missing at {cell}. Fill it in, or drop that line from both.")
+    return table
+
+
+def _levels(table: Table, position: int, what: str) -> tuple[Any, ...] | None:
+    column = table.frame.iloc[:, position]
+    if column.dtype.kind not in "fiub":
+        return levels.categorical_levels(table, position)
+    count = column.nunique()
+    if column.dtype.kind in "iu" and 2 < count <= min(MOST_CODES, len(column) / 2):
+        raise InputError(
+            f"{what} column {show(column.name)} holds the integers {some(sorted(column.unique()))}, "
+            "which could be codes or a quantity. Convert it with .astype('category') for codes, "
+            "such as batches, or with .astype(float) for a slope. In a file, write codes as text "
+            "(b1) and quantities with a decimal point (1.0)."
+        )
+    return None

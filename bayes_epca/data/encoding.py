@@ -1,0 +1,210 @@
+"""From a table and its side inputs to a problem, at fit time and again for new rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_epca.core.problem import Block, Factors, Problem
+from bayes_epca.data.design import Design, infer_design
+from bayes_epca.data.schema import Group, Schema, check_support, infer_schema
+from bayes_epca.data.table import Table, cell_array
+from bayes_epca.errors import InputError
+from bayes_epca.families import Binomial, Family, Multinomial
+
+
+@dataclass(frozen=True)
+class Sides:
+    """The inputs that go with a table's rows."""
+
+    sample_weight: Any = None
+    cell_weight: Any = None
+    offset: Any = None
+    row_covariates: Any = None
+    trials: Any = None
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """What a fit remembers of its inputs."""
+
+    schema: Schema
+    rows: pd.Index
+    row_design: Design
+    column_design: Design
+
+
+def weights(table: Table, sides: Sides) -> tuple[np.ndarray, np.ndarray | None]:
+    """Row weights (n,), and cell weights (n, d) or None."""
+    n, d = table.frame.shape
+    found = []
+    for name in ("sample_weight", "cell_weight"):
+        given = getattr(sides, name)
+        values = None if given is None else cell_array(given, table, name)
+        if values is not None and (values < 0).any():
+            cell = table.cell(*np.argwhere(values < 0)[0])
+            raise InputError(f"{name} is negative at {cell}. Weights must be 0 or more.")
+        if values is not None and not values.any():
+            raise InputError(f"{name} is zero everywhere. At least one weight must be above zero.")
+        found.append(values)
+    by_row, by_cell = found
+    if by_row is not None and by_row.shape[1] > 1:
+        raise InputError("sample_weight takes one weight for each row. Use cell_weight for cells.")
+    rows = np.ones(n) if by_row is None else np.broadcast_to(by_row[:, 0], n).copy()
+    return rows, None if by_cell is None else np.broadcast_to(by_cell, (n, d))
+
+
+def build(
+    table: Table,
+    sides: Sides,
+    column_covariates: Any,
+    *,
+    family: Any,
+    standardize: bool,
+    intercept: bool,
+    row_effect: bool,
+    mu0: Any,
+) -> tuple[Encoding, Problem]:
+    """The problem at rank 0 and ε = 0, with its no-component model not yet fitted."""
+    row_weight, cell_weight = weights(table, sides)
+    both = row_weight[:, None] if cell_weight is None else row_weight[:, None] * cell_weight
+    schema = infer_schema(
+        table, family, standardize, intercept, np.broadcast_to(both, table.frame.shape)
+    )
+    source = schema.source
+    blocks = [_block(schema, g, g.family, table, sides, cell_weight) for g in schema.groups]
+    if not any(block.cell_weights(row_weight).any() for block in blocks):
+        raise InputError("Every cell is missing or has weight 0, so there is nothing to fit.")
+    blocks = [_with_mu0(schema, _with_dispersion(b, row_weight), mu0) for b in blocks]
+
+    null = _null_design(blocks, len(source))
+    # A softmax already ignores a shift of the whole row.
+    row_effect = row_effect and not all(block.family.width > 1 for block in blocks)
+    rows = (table.rows, table.named_rows, "row_covariates")
+    columns = (table.columns, table.named_columns, "column_covariates")
+    by_row = infer_design(sides.row_covariates, *rows, intercept, row_weight)
+    by_column = infer_design(column_covariates, *columns, row_effect, np.ones(len(table.columns)))
+    row_design = by_row.matrix(sides.row_covariates, *rows)
+    column_design = by_column.matrix(column_covariates, *columns)[source]
+    together = np.hstack([column_design, null])
+    if column_design.size and null.size and np.linalg.matrix_rank(together) < together.shape[1]:
+        raise InputError(
+            "A column covariate is constant within each categorical or multinomial group, and so "
+            "has no effect. Drop it from column_covariates."
+        )
+    (n, p), (d, q) = row_design.shape, column_design.shape
+    problem = Problem(
+        tuple(blocks), row_design, column_design, null, row_weight, np.array(0.0),
+        Factors(np.zeros((n, 0)), np.zeros((0, d)), np.zeros((p, d)), np.zeros((n, q))),
+        np.zeros(n), np.zeros(d), 0, intercept, row_effect,
+    )  # fmt: skip
+    return Encoding(schema, table.rows, by_row, by_column), problem
+
+
+def new_rows(encoding: Encoding, fitted: Problem, table: Table, sides: Sides) -> Problem:
+    """A fitted problem with its rows replaced. Their no-component effects are still 0."""
+    old = fitted.blocks[0].offset
+    if sides.offset is not None and old is None:
+        raise InputError("The fit had no offset, so new rows cannot have one.")
+    if sides.offset is None and old is not None and len(old) > 1:
+        raise InputError("The fit had an offset for each row, so pass the new rows' own: offset=…")
+    row_weight, cell_weight = weights(table, sides)
+    blocks = []
+    for group, block in zip(encoding.schema.groups, fitted.blocks, strict=True):
+        family = _with_trials(block.family, group, table, sides.trials)
+        new = _block(encoding.schema, group, family, table, sides, cell_weight)
+        offset = block.offset if sides.offset is None else new.offset
+        blocks.append(block.replace(family=new.family, x=new.x, weight=new.weight, offset=offset))
+    n, base = len(table.rows), fitted.baseline
+    rows = (table.rows, table.named_rows, "row_covariates")
+    return fitted.replace(
+        blocks=tuple(blocks),
+        row_design=encoding.row_design.matrix(sides.row_covariates, *rows),
+        row_weight=row_weight,
+        open_rows=np.zeros(n),
+        baseline=Factors(
+            np.zeros((n, 0)), base.loadings, base.column_coef, np.zeros((n, base.row_coef.shape[1]))
+        ),
+    )
+
+
+def _with_trials(family: Family, group: Group, table: Table, trials: Any) -> Family:
+    if not isinstance(family, Binomial) or np.ndim(family.trials) < 2:
+        return family
+    if trials is None:
+        raise InputError("The fit had trials for each row, so pass the new rows' own: trials=…")
+    cells = np.broadcast_to(cell_array(trials, table, "trials"), table.frame.shape)[
+        :, group.sources
+    ]
+    return family.replace(trials=cells).bind(cells)
+
+
+def _block(
+    schema: Schema, group: Group, family: Family, table: Table, sides: Sides, cell_weight: Any
+) -> Block:
+    columns = schema.positions(group)
+    sources = schema.source[columns]
+    x = schema.encode(table, group)
+    check_support(table, group, family, x)
+    family, x = family.meet(x)
+    weight = None if cell_weight is None else cell_weight[:, sources]
+    if weight is not None and isinstance(family, Multinomial) and np.ptp(weight, axis=1).any():
+        raise InputError(
+            "A multinomial row is one observation, so its cells need equal cell_weight. Use NaN to "
+            "leave a cell out."
+        )
+    if (missing := np.isnan(x)).any():
+        x, weight = (
+            np.where(missing, family.filler(), x),
+            ~missing * (1.0 if weight is None else weight),
+        )
+    offset = None if sides.offset is None else cell_array(sides.offset, table, "offset")
+    if offset is not None:
+        offset = offset[:, sources] if offset.shape[1] > 1 else offset
+        offset = offset / schema.scale[columns] if np.any(schema.scale[columns] != 1) else offset
+    return Block(family, columns, x, weight, offset)
+
+
+def _with_dispersion(block: Block, row_weight: np.ndarray) -> Block:
+    family = block.family
+    if family.dispersion is None or getattr(family, family.dispersion) is not None:
+        return block
+    dispersion = family.free_dispersion(block.x, block.cell_weights(row_weight))
+    block = block.replace(dispersion=dispersion).at_dispersion(dispersion.free)
+    return block if dispersion.free.size else block.replace(dispersion=None)
+
+
+def _with_mu0(schema: Schema, block: Block, mu0: Any) -> Block:
+    if isinstance(mu0, str) and mu0 == "auto":
+        return block
+    d = len(schema.scale)
+    values = np.asarray(mu0)
+    if values.dtype.kind not in "fiu" or values.shape not in ((), (d,)):
+        raise InputError(f"mu0 must be 'auto', a number, or {d} numbers, one for each column.")
+    own = ((values - schema.shift) / schema.scale)[block.columns]
+    low, high = block.family.limits()
+    if block.family.width > 1:
+        high = 1.0 + 1e-9
+    if not np.all((own > low) & (own < high)):
+        raise InputError(
+            f"mu0 = {mu0} is outside the range of the {block.family.name} family's mean map. It "
+            f"must lie strictly between {np.max(low):g} and {np.min(high):g}."
+        )
+    if block.family.width > 1:
+        groups = own.reshape(-1, block.family.width)
+        own = (groups / groups.sum(axis=1, keepdims=True)).ravel()
+    return block.replace(mu0=own)
+
+
+def _null_design(blocks: list[Block], d: int) -> np.ndarray:
+    groups = [
+        members
+        for block in blocks
+        if block.family.width > 1
+        for members in block.columns.reshape(-1, block.family.width)
+    ]
+    null = np.zeros((d, len(groups)))
+    for index, members in enumerate(groups):
+        null[members, index] = len(members) ** -0.5
+    return null

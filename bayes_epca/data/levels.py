@@ -1,0 +1,94 @@
+"""The levels of ordinal and categorical columns, and their codes."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_epca.data.table import Table, show, some
+from bayes_epca.errors import InputError
+
+MOST_LEVELS = {"ordinal": 101, "categorical": 500}
+#: A run of this many unused whole numbers sets a code apart from an ordinal scale.
+GAP = 3
+
+
+def _plain(values: Any) -> tuple[Any, ...]:
+    """Python scalars, with whole floats as integers, so that levels print and save cleanly."""
+    scalars = (value.item() if isinstance(value, np.generic) else value for value in values)
+    return tuple(int(v) if isinstance(v, float) and v.is_integer() else v for v in scalars)
+
+
+def checked(levels: Any, kind: str, column: Any) -> tuple[Any, ...]:
+    levels = _plain(levels)
+    if len(set(levels)) < len(levels) or not 2 <= len(levels) <= MOST_LEVELS[kind]:
+        raise InputError(
+            f"Column {show(column)} has {len(levels)} level(s) ({some(levels)}), but the {kind} "
+            f"family takes 2 to {MOST_LEVELS[kind]} different ones. State its levels, give it "
+            "another family, or drop it."
+        )
+    return levels
+
+
+def categorical_levels(table: Table, position: int) -> tuple[Any, ...]:
+    column = table.frame.iloc[:, position]
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return _plain(column.cat.categories)
+    return tuple(sorted(_plain(column.dropna().unique()), key=lambda v: (isinstance(v, str), v)))
+
+
+def stated_order(table: Table, position: int) -> tuple[Any, ...] | None:
+    """An ordered Categorical's levels. Other text has no order, and is refused."""
+    column = table.frame.iloc[:, position]
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
+        return _plain(column.cat.categories)
+    if pd.to_numeric(column.astype(object), errors="coerce").count() < column.count():
+        raise InputError(
+            f"Column {show(column.name)} is ordinal text ({some(column.dropna().unique())}), whose "
+            "order is unknown. Use Ordinal(levels=[…]) from lowest to highest, or an ordered "
+            "pandas Categorical."
+        )
+    return None
+
+
+def shared_scale(table: Table, positions: np.ndarray) -> tuple[int, ...]:
+    """Every whole number from the least to the greatest in some numeric columns."""
+    values = table.numbers(positions)
+    used = np.unique(values[~np.isnan(values)])
+
+    def refuse(value: float, problem: str, remedy: str) -> InputError:
+        row, column = np.argwhere(values == value)[0]
+        return InputError(
+            f"The ordinal value {show(value)} at {table.cell(row, positions[column])} {problem}. "
+            f"{remedy}, or state the scale with Ordinal(levels=[…])."
+        )
+
+    if np.any(used % 1):
+        raise refuse(used[used % 1 != 0][0], "is not a whole number", "Use the gaussian family")
+    for index in np.flatnonzero(np.diff(used) > GAP):
+        below, above = used[: index + 1], used[index + 1 :]
+        odd = below[-1] if len(below) < len(above) else above[0]
+        raise refuse(odd, "lies far from the others", "If it is a missing-value code, make it NaN")
+    low, high = (int(used[0]), int(used[-1])) if used.size else (0, 1)
+    return tuple(range(low, max(high, low + 1) + 1))
+
+
+def codes(table: Table, position: int, levels: tuple[Any, ...]) -> np.ndarray:
+    """(n,): each cell's position among the levels, or NaN."""
+    cells = table.frame.iloc[:, position].astype(object)
+    # Levels typed on a command line are text, and so are numbers in a column that holds text.
+    lookup = {str(level): at for at, level in enumerate(levels)}
+    lookup |= {level: at for at, level in enumerate(levels)}
+    seen = cells.dropna().unique()
+    found = {
+        v: lookup.get(v, lookup.get(str(plain)))
+        for v, plain in zip(seen, _plain(seen), strict=True)
+    }
+    for value, at in found.items():
+        if at is None:
+            row = int((cells == value).to_numpy().argmax())
+            raise InputError(
+                f"The value {show(value)} at {table.cell(row, position)} is not one of the column's "
+                f"levels ({some(levels, 12)}). Make it NaN, or fit with levels=[…] that include it."
+            )
+    return cells.map(found).to_numpy(dtype=float, na_value=np.nan)

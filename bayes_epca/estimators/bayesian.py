@@ -1,0 +1,274 @@
+"""BayesianEPCA: the posterior."""
+
+import dataclasses
+import functools
+import warnings
+from typing import Any, Self
+
+import jax
+import numpy as np
+import pandas as pd
+import scipy.stats
+
+from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.data.encoding import Encoding
+from bayes_epca.errors import ConvergenceWarning, InputError
+from bayes_epca.estimators import arguments, hints, idata, outputs
+from bayes_epca.estimators.base import BaseEPCA
+from bayes_epca.estimators.fitted import Fit
+from bayes_epca.estimators.point import EPCA
+from bayes_epca.inference import baseline, fitting, new_rows, posterior
+from bayes_epca.inference import epsilon as epsilon_rules
+from bayes_epca.inference.coordinates import Draws
+from bayes_epca.inference.fitting import Setup
+
+#: Requests for more stored numbers than this many bytes are refused.
+MOST_BYTES = 4 * 2**30
+#: New rows are placed under this many of the draws.
+ROW_DRAWS = 100
+
+
+class BayesianEPCA(BaseEPCA):
+    """Bayesian exponential-family PCA: the posterior of the model, sampled by NUTS.
+
+    The first nine parameters are those of `EPCA`.
+
+    Parameters
+    ----------
+    method : "nuts".
+    chains : how many chains to run. They share the machine's cores.
+    draws : draws from each chain. "auto" samples until R-hat is below 1.01 and the effective
+        sample size above 400, from 250 up to 5,000 draws.
+    warmup : tuning draws for each chain. "auto" is 300, or 120 for a large table.
+    target_accept : "auto" starts at 0.85, and after a divergence samples again at 0.95, then 0.99.
+    max_tree_depth : a draw takes fewer than 2 ** max_tree_depth gradients.
+    """
+
+    def __init__(
+        self,
+        n_components: int | float = 2,
+        family: Any = hints.GAUSSIAN,
+        *,
+        epsilon: float | str = "auto",
+        mu0: Any = "auto",
+        fit_intercept: bool = True,
+        row_effect: bool = False,
+        standardize: bool = False,
+        random_state: Any = 0,
+        progress: bool | str = "auto",
+        method: str = "nuts",
+        chains: int = 4,
+        draws: int | str = "auto",
+        warmup: int | str = "auto",
+        target_accept: float | str = "auto",
+        max_tree_depth: int = 10,
+    ) -> None:
+        self.n_components = n_components
+        self.family = family
+        self.epsilon = epsilon
+        self.mu0 = mu0
+        self.fit_intercept = fit_intercept
+        self.row_effect = row_effect
+        self.standardize = standardize
+        self.random_state = random_state
+        self.progress = progress
+        self.method = method
+        self.chains = chains
+        self.draws = draws
+        self.warmup = warmup
+        self.target_accept = target_accept
+        self.max_tree_depth = max_tree_depth
+
+    def _settings(self) -> posterior.Settings:
+        if self.method != "nuts":
+            raise InputError(f"Unknown method {self.method!r}. The choice is 'nuts'.")
+        auto = arguments.is_auto
+        return posterior.Settings(
+            arguments.whole("chains", self.chains, 1),
+            None if auto(self.draws) else arguments.whole("draws", self.draws, 8),
+            None if auto(self.warmup) else arguments.whole("warmup", self.warmup, 0),
+            None
+            if auto(self.target_accept)
+            else arguments.real("target_accept", self.target_accept, 0, 1),
+            arguments.whole("max_tree_depth", self.max_tree_depth, 1, 20),
+            arguments.seed(self.random_state),
+        )
+
+    def _point_estimator(self, **changes: Any) -> EPCA:
+        shared = self.get_params().keys() & EPCA().get_params().keys()
+        return EPCA(**{name: getattr(self, name) for name in shared} | changes)
+
+    def _setup(self, problem: Problem, rank: int) -> Setup:
+        setup = Setup(problem.replace(n_components=rank), arguments.seed(self.random_state))
+        automatic = arguments.is_auto(self.epsilon)
+        setup.set_epsilon(epsilon_rules.for_posterior if automatic else float(self.epsilon))
+        return setup
+
+    def _solve(self, coding: Encoding, problem: Problem) -> Fit:
+        settings = self._settings()
+        if arguments.is_share(self.n_components):
+            rank = self._point_estimator(epsilon="auto")._solve(coding, problem).point.rank
+        else:
+            rank = arguments.rank(self.n_components, problem)
+        count = settings.chains * (settings.draws or posterior.FIRST_DRAWS)
+        size = posterior.stored_bytes(problem.replace(n_components=rank), count)
+        _check_size(size, f"{count:,} draws", "Use fewer draws, chains or components, or use EPCA")
+        if not size:
+            raise InputError("The model has nothing to sample. Add a component or the intercepts.")
+        setup = self._setup(problem, rank)
+        with arguments.progress_bars(self.progress) as stage:
+            start = fitting.pilot(setup, stage("finding the mode", None))
+            setup.problem = baseline.with_open_lines(setup.problem)
+            result = posterior.sample(setup.problem, setup.device, start, settings, stage)
+
+        point, free = jax.tree.map(
+            lambda x: x.mean(axis=0, dtype=float), (result.draws.factors, result.draws.free)
+        )
+        sampled = setup.problem
+        setup.problem = sampled.at_dispersions(free)
+        deviance = 2 * fitting.bregman_sums(setup, point)[0]
+        return Fit(
+            coding, setup.problem, point, setup.smoothing,
+            fitting.deviance_path(setup, point, deviance, orthogonal=False),
+            result.convergence.passed, result.convergence.verdict(),
+            notes=tuple(hints.about_units(sampled)), posterior=result,
+        )  # fmt: skip
+
+    def _derived(self) -> dict[str, Any]:
+        """Results that are built from the fit when first asked for."""
+        fit = self._fitted
+        if vars(self).get("_cache", (None,))[0] is not fit:
+            self._cache: tuple[Fit, dict[str, Any]] = fit, {}
+        return self._cache[1]
+
+    @property
+    def idata_(self) -> Any:
+        """The ArviZ object: aligned draws, sampler statistics and the observed cells."""
+        derived = self._derived()
+        if "idata" not in derived:
+            derived["idata"] = idata.build(self._fitted)
+        return derived["idata"]
+
+    @property
+    def map_(self) -> EPCA:
+        """The mode at the posterior's own ε, as a fitted `EPCA`. It is found when first read."""
+        derived, fit = self._derived(), self._fitted
+        if "map" not in derived:
+            mode = self._point_estimator(n_components=fit.point.rank, epsilon=self.epsilon_)
+            mode._fit = mode._finish(fit.encoding, mode._setup(fit.problem, fit.point.rank))
+            if not mode.converged_:
+                warnings.warn(f"map_: {mode._fit.verdict}", ConvergenceWarning, stacklevel=2)
+            derived["map"] = mode
+        return derived["map"]
+
+    @property
+    def diagnostics_(self) -> pd.DataFrame:
+        """The R-hat and bulk ESS on which `converged_` rests."""
+        judged = self._posterior.convergence
+        return pd.DataFrame({"r_hat": judged.r_hat, "ess_bulk": judged.ess})
+
+    @property
+    def _posterior(self) -> posterior.Posterior:
+        assert self._fitted.posterior is not None
+        return self._fitted.posterior
+
+    def interval(
+        self, kind: str, prob: float = 0.9, *, rows: Any = None, columns: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(lower, upper): central intervals, shaped like the quantity.
+
+        `kind` is a variable of `idata_.posterior`; "rank", each row's place from 1 on each axis;
+        or for each cell "natural", "mean" or "predictive". For cells, `rows` and `columns` are
+        positions that select a part of the table.
+        """
+        fit, tail = self._fitted, (1 - arguments.real("prob", prob, 0, 1)) / 2
+        method: Any = "inverted_cdf" if kind in ("rank", "predictive") else "linear"
+        bounds = functools.partial(np.quantile, q=[tail, 1 - tail], axis=0, method=method)
+        if kind in ("natural", "mean", "predictive"):
+            problem, draws = outputs.select_rows(fit.problem, fit.thinned(), rows)
+            both = outputs.reduce_cells(fit.encoding.schema, problem, draws, kind, bounds)
+            lower, upper = both if columns is None else both[:, :, columns]
+            return lower, upper
+        variables = idata.posterior_variables(fit)[0]
+        name = {"rank": "scores", "components": "loadings"}.get(kind, kind)
+        if name not in variables:
+            choices = ", ".join([*variables, "rank", "natural", "mean", "predictive"])
+            raise InputError(f"Unknown kind {kind!r}. Choose from {choices}.")
+        values = variables[name][1]
+        lower, upper = bounds(scipy.stats.rankdata(values, axis=1) if kind == "rank" else values)
+        return lower, upper
+
+    def frame(self, kind: str = "scores", prob: float = 0.9) -> pd.DataFrame:
+        """Labelled posterior means. Scores and loadings have `_lower` and `_upper` columns too."""
+        means = super().frame(kind)
+        if kind == "fitted" or not self.n_components_:
+            return means
+        lower, upper = (x.T if kind == "loadings" else x for x in self.interval(kind, prob))
+        names = [name + end for name in means.columns for end in ("", "_lower", "_upper")]
+        values = np.stack([means.to_numpy(), lower, upper], axis=2).reshape(len(means), -1)
+        return pd.DataFrame(values, means.index, names)
+
+    def add_log_likelihood(self) -> Self:
+        """Add each observed cell's log density to `idata_`, for `az.loo` and `az.compare`."""
+        self._check_cells("The pointwise log likelihood")
+        self.idata_["log_likelihood"] = idata.log_likelihood(self._fitted)
+        return self
+
+    def add_posterior_predictive(self) -> Self:
+        """Add a simulated value of each observed cell, for each draw, to `idata_`."""
+        self._check_cells("The posterior predictive draws")
+        seed = self._posterior.settings.seed
+        self.idata_["posterior_predictive"] = idata.posterior_predictive(self._fitted, seed)
+        return self
+
+    def _check_cells(self, what: str) -> None:
+        size = 8 * len(self._posterior.draws) * int(np.prod(self._fitted.problem.shape))
+        _check_size(size, what, "Compare models on held-out cells with select_rank or score")
+
+    def _new_posterior(self, problem: Problem, count: int) -> tuple[Draws, Factors]:
+        fit, every = self._fitted, self._posterior.draws
+        chosen = every[np.linspace(0, len(every) - 1, count).astype(int)]
+        seed = self._posterior.settings.seed
+        return new_rows.row_posterior(problem, chosen, fit.problem.row_weight, seed)
+
+    def _place(self, problem: Problem) -> Factors:
+        return self._new_posterior(problem, ROW_DRAWS)[1]
+
+    def _row_draws(self, problem: Problem) -> Draws:
+        return self._new_posterior(problem, ROW_DRAWS)[0]
+
+    def transform_draws(self, X: Any, draws: int = 400, **sides: Any) -> np.ndarray:
+        """(draws, n, k) scores of new rows, with their own uncertainty and the loadings'."""
+        problem = self._new_rows(X, **sides)[1]
+        count = arguments.whole("draws", draws, 1)
+        fit, factors = self._fitted, self._new_posterior(problem, count)[0].factors
+        if fit.rotation is not None:
+            own = fit.rotation[1:][np.linspace(0, len(fit.rotation) - 2, count).astype(int)]
+            fit = dataclasses.replace(fit, rotation=np.concatenate([fit.rotation[:1], own]))
+        return fit.rotated(factors).scores
+
+    def impute(self, X: Any = None, *, draws: int | None = None, **sides: Any) -> Any:
+        """As for `EPCA`, with posterior means. With `draws`, a list of that many completed tables.
+
+        Each has its missing cells drawn from the posterior predictive, for multiple imputation.
+        """
+        if draws is None:
+            return super().impute(X, **sides)
+        fit, count, every = self._fitted, arguments.whole("draws", draws, 1), self._posterior.draws
+        if X is None:
+            table, problem = fit.table(), fit.problem
+            chosen = every[np.linspace(0, len(every) - 1, count).astype(int)]
+        else:
+            table, problem = self._new_rows(X, **sides)
+            chosen = self._new_posterior(problem, count)[0]
+        _check_size(16 * count * int(np.prod(problem.shape)), f"{count} tables", "Ask for fewer")
+        schema, seed = fit.encoding.schema, self._posterior.settings.seed
+        guesses = outputs.reduce_cells(schema, problem, chosen, "predictive", np.asarray, seed)
+        return [outputs.fill(schema, problem, table, guess) for guess in guesses]
+
+
+def _check_size(size: int, what: str, remedy: str) -> None:
+    if size > MOST_BYTES:
+        raise InputError(
+            f"{what} would take {size / 2**30:.1f} GiB, and the limit is {MOST_BYTES >> 30}. {remedy}."
+        )

@@ -1,0 +1,233 @@
+"""The state of a fitted estimator, and the public attributes that are read from it."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.data.encoding import Encoding
+from bayes_epca.data.table import Table
+from bayes_epca.errors import InputError
+from bayes_epca.estimators import outputs
+from bayes_epca.inference import axes
+from bayes_epca.inference.baseline import Smoothing, with_open_lines
+from bayes_epca.inference.coordinates import Draws
+from bayes_epca.inference.posterior import Posterior
+
+#: Cell-by-cell summaries of a posterior use at most this many evenly spaced draws.
+SUMMARY_DRAWS = 1000
+
+
+@dataclass(frozen=True)
+class Fit:
+    encoding: Encoding
+    problem: Problem
+    point: Factors  # principal axes: the mode, or the posterior mean
+    smoothing: Smoothing
+    deviances: np.ndarray  # (k + 1,) with 0, 1, …, k axes
+    converged: bool
+    verdict: str
+    notes: tuple[str, ...] = ()
+    objective: float | None = None
+    trace: np.ndarray | None = None
+    posterior: Posterior | None = None
+    #: (1 + draws, k, k), the point's first: reported loadings are `rotation` · principal ones.
+    rotation: np.ndarray | None = None
+    rotation_name: str = ""
+
+    def rotated(self, factors: Factors) -> Factors:
+        """Principal axes as they are reported. Draws take their own rotations."""
+        if self.rotation is None:
+            return factors
+        per_draw = factors.scores.ndim == 3 and len(factors.scores) == len(self.rotation) - 1
+        rotation = self.rotation[1:] if per_draw else self.rotation[0]
+        scores, loadings = factors.scores @ np.linalg.inv(rotation), rotation @ factors.loadings
+        return dataclasses.replace(factors, scores=scores, loadings=loadings)
+
+    def thinned(self, most: int = SUMMARY_DRAWS) -> Draws:
+        """Evenly spaced draws, or the point estimate as the only one."""
+        if self.posterior is None:
+            return Draws(
+                jax.tree.map(lambda x: x[None], self.point), (None,) * len(self.problem.blocks)
+            )
+        return self.posterior.draws[:: -(-len(self.posterior.draws) // most)]
+
+    def table(self) -> Table:
+        """The training table, rebuilt from the problem."""
+        schema = self.encoding.schema
+        frame = outputs.to_frame(schema, outputs.observed(schema, self.problem), self.encoding.rows)
+        return Table(frame, True, schema.named)
+
+
+class FittedAttributes:
+    """Before a fit, each of these raises scikit-learn's NotFittedError."""
+
+    _fit: Fit
+
+    @property
+    def _fitted(self) -> Fit:
+        raise NotImplementedError
+
+    @property
+    def _shown(self) -> Factors:
+        return self._fitted.rotated(self._fitted.point)
+
+    @property
+    def n_components_(self) -> int:
+        return self._fitted.point.rank
+
+    @property
+    def scores_(self) -> np.ndarray:
+        """(n, k)."""
+        return self._shown.scores
+
+    @property
+    def components_(self) -> np.ndarray:
+        """(k, d) with orthonormal rows, strongest first."""
+        fit = self._fitted
+        if fit.posterior is None or not fit.point.rank:
+            return self._shown.loadings
+        # The mean of orthonormal draws is a little short, so take the nearest orthonormal matrix.
+        left, _, right = np.linalg.svd(fit.point.loadings, full_matrices=False)
+        return fit.rotated(dataclasses.replace(fit.point, loadings=left @ right)).loadings
+
+    @property
+    def singular_values_(self) -> np.ndarray:
+        fit = self._fitted
+        draws = fit.thinned(1) if fit.posterior is None else fit.posterior.draws
+        shown = fit.rotated(draws.factors)
+        return axes.singular_values(shown, fit.problem.row_weight).mean(axis=0)
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """(d,) on the link scale; zeros without `fit_intercept`."""
+        fit = self._fitted
+        return fit.point.column_coef[: int(fit.problem.intercept)].sum(axis=0)
+
+    @property
+    def row_effects_(self) -> np.ndarray | None:
+        """(n,) row effects; (n, q) with column covariates; None with neither."""
+        coef = self._fitted.point.row_coef
+        return None if not coef.size else coef[:, 0] if coef.shape[1] == 1 else coef
+
+    @property
+    def coef_(self) -> pd.DataFrame:
+        """(row covariates, d): each covariate's effect on each column."""
+        fit = self._fitted
+        coef = fit.point.column_coef[int(fit.problem.intercept) :]
+        return pd.DataFrame(coef, list(fit.encoding.row_design.kept), self.column_labels_)
+
+    @property
+    def trait_coef_(self) -> pd.DataFrame:
+        """(n, column covariates): each covariate's effect in each row, about its mean effect."""
+        fit = self._fitted
+        coef = fit.point.row_coef[:, int(fit.problem.row_effect) :]
+        return pd.DataFrame(coef, self.row_labels_, list(fit.encoding.column_design.kept))
+
+    @property
+    def deviance_(self) -> float:
+        return float(self._fitted.deviances[-1])
+
+    @property
+    def null_deviance_(self) -> float:
+        return float(self._fitted.deviances[0])
+
+    @property
+    def explained_deviance_ratio_(self) -> np.ndarray:
+        """(k,): the successive drops in deviance along the axes, over the null deviance."""
+        path = self._fitted.deviances
+        return -np.diff(path) / path[0] if path[0] > 0 else np.zeros(len(path) - 1)
+
+    @property
+    def explained_variance_(self) -> np.ndarray:
+        """For Gaussian fits: the variance of each component's scores."""
+        self._need_gaussian()
+        return self.singular_values_**2 / max(self._fitted.problem.row_weight.sum() - 1, 1)
+
+    @property
+    def explained_variance_ratio_(self) -> np.ndarray:
+        self._need_gaussian()
+        return self.explained_deviance_ratio_
+
+    def _need_gaussian(self) -> None:
+        if not all(family.quadratic for family in self._fitted.problem.families):
+            raise AttributeError(
+                "Only Gaussian fits explain variance. Use explained_deviance_ratio_."
+            )
+
+    @property
+    def epsilon_(self) -> float:
+        return float(self._fitted.problem.epsilon)
+
+    @property
+    def mu0_(self) -> np.ndarray:
+        """(d,), or (n, d) where row effects, offsets or covariates make the rows differ."""
+        problem, schema = self._fitted.problem, self._fitted.encoding.schema
+        parts = [np.atleast_2d(problem.mu0(block)) for block in problem.blocks]
+        height = max(len(part) for part in parts)
+        parts = [
+            np.broadcast_to(p, (height, b.x.shape[1]))
+            for p, b in zip(parts, problem.blocks, strict=True)
+        ]
+        values = schema.shift + schema.scale * problem.whole(parts, axis=1)
+        return values[0] if height == 1 else values
+
+    @property
+    def dispersion_(self) -> dict[str, Any]:
+        """Each estimated dispersion by name: one number, or values labelled by column."""
+        fit = self._fitted
+        found = outputs.dispersions(fit.encoding.schema, fit.problem, fit.problem.free)
+        return {
+            name: float(values)
+            if labels is None
+            else (pd.Series, pd.DataFrame)[values.ndim - 1](values, labels)
+            for name, (labels, values) in found.items()
+        }
+
+    @property
+    def converged_(self) -> bool:
+        return self._fitted.converged
+
+    @property
+    def problem_(self) -> Problem:
+        """The argument of `bayes_epca.model` and `map_model`, at the fitted dispersions."""
+        return with_open_lines(self._fitted.problem)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self._fitted.encoding.schema.columns)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        columns = self._fitted.encoding.schema.columns
+        if not all(isinstance(name, str) for name in columns):
+            raise AttributeError("The table's columns had no text names.")
+        return columns.to_numpy(dtype=object)
+
+    @property
+    def row_labels_(self) -> pd.Index:
+        return self._fitted.encoding.rows
+
+    @property
+    def column_labels_(self) -> pd.Index:
+        """One for each column of `components_`: `column=level` for a categorical column."""
+        return self._fitted.encoding.schema.labels
+
+    @property
+    def component_labels_(self) -> list[str]:
+        return [f"PC{number + 1}" for number in range(self.n_components_)]
+
+    def frame(self, kind: str = "scores") -> pd.DataFrame:
+        """Labelled "scores" (n, k), "loadings" (d, k), or "fitted" means (n, d)."""
+        this: Any = self
+        if kind == "scores":
+            return pd.DataFrame(self.scores_, self.row_labels_, self.component_labels_)
+        if kind == "loadings":
+            return pd.DataFrame(self._shown.loadings.T, self.column_labels_, self.component_labels_)
+        if kind == "fitted":
+            return pd.DataFrame(this.fitted(), self.row_labels_, self.column_labels_)
+        raise InputError(f"Unknown kind {kind!r}. Choose 'scores', 'loadings' or 'fitted'.")

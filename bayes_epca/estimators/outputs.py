@@ -1,0 +1,134 @@
+"""From the model's cells back to the user's table."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_epca.core.problem import Problem
+from bayes_epca.data.schema import Group, Schema
+from bayes_epca.data.table import Table
+from bayes_epca.errors import InputError
+from bayes_epca.families import Categorical, Multinomial
+from bayes_epca.inference import cells
+from bayes_epca.inference.coordinates import Draws
+
+
+def select_rows(problem: Problem, draws: Draws, rows: Any) -> tuple[Problem, Draws]:
+    if rows is None:
+        return problem, draws
+    index = np.atleast_1d(np.arange(problem.shape[0])[rows])
+    return problem.map_rows(lambda array: array[index]), Draws(
+        draws.factors.rows(index), draws.free
+    )
+
+
+def reduce_cells(
+    schema: Schema,
+    problem: Problem,
+    draws: Draws,
+    kind: str,
+    reduce: Callable[[np.ndarray], np.ndarray],
+    seed: int = 0,
+) -> np.ndarray:
+    """(…, n, d): `reduce` of each cell's draws of its "natural" predictor, "mean" or "predictive"."""
+    rng, result = np.random.default_rng(seed), None
+    for rows, index, block, eta in cells.slabs(problem, draws):
+        if kind != "natural":
+            if kind == "predictive":
+                eta = cells.simulate(block, eta, rng)
+            elif not block.family.quadratic:
+                eta = block.family.mean(eta)
+            eta = schema.means(schema.groups[index], eta)
+        reduced = reduce(eta)
+        result = np.empty(reduced.shape[:-2] + problem.shape) if result is None else result
+        result[..., rows, block.columns if len(problem.blocks) > 1 else slice(None)] = reduced
+    assert result is not None
+    return result
+
+
+def mean_cells(schema: Schema, problem: Problem, draws: Draws, kind: str) -> np.ndarray:
+    if kind not in ("mean", "natural"):
+        raise InputError(f"Unknown kind {kind!r}. Choose 'mean' or 'natural'.")
+    return reduce_cells(schema, problem, draws, kind, lambda values: values.mean(axis=0))
+
+
+def _as_columns(group: Group, values: np.ndarray) -> list[Any]:
+    """A group's (n, m) values in the table's units as its columns. Text takes the nearest level."""
+    if isinstance(group.family, Categorical):
+        values = values.reshape(len(values), len(group.sources), -1)
+        values = np.where(np.isnan(values[:, :, 0]), np.nan, values.argmax(axis=2))
+    elif not any(isinstance(level, str) for own in group.levels for level in own):
+        return list(values.T)
+    codes = np.nan_to_num(np.round(values), nan=-1).astype(int)
+    return [
+        pd.Series([*own, np.nan], dtype=object).take(column).infer_objects().to_numpy()
+        for column, own in zip(codes.T, group.levels, strict=True)
+    ]
+
+
+def to_frame(schema: Schema, values: np.ndarray, rows: pd.Index) -> pd.DataFrame:
+    """(n, d) values of the model's columns as a table with the user's columns."""
+    if not any(group.levels for group in schema.groups):
+        return pd.DataFrame(values, rows, schema.columns, copy=False)
+    columns = {
+        source: column
+        for group in schema.groups
+        for source, column in zip(
+            group.sources, _as_columns(group, values[:, schema.positions(group)]), strict=True
+        )
+    }
+    return (
+        pd.DataFrame(dict(sorted(columns.items()))).set_axis(rows).set_axis(schema.columns, axis=1)
+    )
+
+
+def observed(schema: Schema, problem: Problem) -> np.ndarray:
+    """(n, d) cells in the table's units, with NaN where they are missing or have weight 0."""
+    parts = [
+        schema.means(group, np.where(block.weigh(1.0) > 0, block.x, np.nan))
+        for group, block in zip(schema.groups, problem.blocks, strict=True)
+    ]
+    return problem.whole(parts, axis=1)
+
+
+def fill(schema: Schema, problem: Problem, table: Table, guesses: np.ndarray) -> Any:
+    """The table with its missing cells taken from (n, d) guesses."""
+    for group, block in zip(schema.groups, problem.blocks, strict=True):
+        if isinstance(block.family, Multinomial):
+            # Guesses are shares, so put them on the scale of the cells that the row has.
+            given, shares = table.numbers(group.sources), guesses[:, block.columns]
+            seen = np.sum(shares * ~np.isnan(given), axis=1, keepdims=True)
+            total = np.nansum(given, axis=1, keepdims=True)
+            guesses[:, block.columns] *= np.divide(
+                total, seen, out=np.ones_like(seen), where=seen > 0
+            )
+    frame = to_frame(schema, guesses, table.rows)
+    if any(group.levels for group in schema.groups):
+        known = table.frame.astype(object).to_numpy()
+        values = np.where(pd.isna(known), frame.astype(object).to_numpy(), known)
+    else:
+        known = table.numbers(np.arange(len(table.columns)))
+        values = np.where(np.isnan(known), guesses, known)
+    result = pd.DataFrame(values, table.rows, table.columns).infer_objects()
+    return result if table.named_columns else result.to_numpy()
+
+
+def dispersions(
+    schema: Schema, problem: Problem, free: tuple[Any, ...]
+) -> dict[str, tuple[pd.Index | None, np.ndarray]]:
+    """Name → (column labels or None if shared, values) in the table's units. Draws may lead."""
+    found: dict[str, tuple[pd.Index | None, np.ndarray]] = {}
+    for block, u in zip(problem.blocks, free, strict=True):
+        if block.dispersion is None:
+            continue
+        name, values = str(block.family.dispersion), block.dispersion.value(u)
+        name = name if len(problem.blocks) == 1 else f"{block.family.name}_{name}"
+        name = name if name not in found else f"{name}_{len(found)}"
+        if u.shape[-2] == 1 and block.x.shape[1] > 1:
+            found[name] = None, values[..., 0]
+        else:
+            units = schema.scale[block.columns] if block.family.quadratic else 1.0
+            found[name] = schema.labels[block.columns], values * units
+    return found

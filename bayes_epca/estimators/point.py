@@ -1,0 +1,147 @@
+"""EPCA: the point estimate."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.data.encoding import Encoding
+from bayes_epca.errors import InputError
+from bayes_epca.estimators import arguments, hints
+from bayes_epca.estimators.base import BaseEPCA
+from bayes_epca.estimators.fitted import Fit
+from bayes_epca.inference import epsilon as epsilon_rules
+from bayes_epca.inference import exact, fitting, rows
+from bayes_epca.inference.fitting import Setup
+
+
+class EPCA(BaseEPCA):
+    """Exponential-family PCA: the mode of the model, found by SVI.
+
+    Parameters
+    ----------
+    n_components : the rank, or a share such as 0.9 of the deviance to explain.
+    family : a name, an object from `bayes_epca.families`, or a mapping from column to either.
+    epsilon : the number of imaginary observations of `mu0` in each cell.
+    mu0 : their value. "auto" is the mean under the model with no components.
+    fit_intercept, row_effect : whether each column, and each row, has its own level.
+    standardize : whether to scale Gaussian columns to unit variance.
+    random_state : the seed of the start.
+    progress : whether to draw a progress bar. "auto" does so for long work on a terminal.
+    tol : stop when less than this share of the objective remains. "auto" is 1e-6, and less for a
+        small table.
+    max_iter : the most gradients to spend.
+    """
+
+    def __init__(
+        self,
+        n_components: int | float = 2,
+        family: Any = hints.GAUSSIAN,
+        *,
+        epsilon: float | str = "auto",
+        mu0: Any = "auto",
+        fit_intercept: bool = True,
+        row_effect: bool = False,
+        standardize: bool = False,
+        random_state: Any = 0,
+        progress: bool | str = "auto",
+        tol: float | str = "auto",
+        max_iter: int = 5000,
+    ) -> None:
+        self.n_components = n_components
+        self.family = family
+        self.epsilon = epsilon
+        self.mu0 = mu0
+        self.fit_intercept = fit_intercept
+        self.row_effect = row_effect
+        self.standardize = standardize
+        self.random_state = random_state
+        self.progress = progress
+        self.tol = tol
+        self.max_iter = max_iter
+
+    def _setup(self, problem: Problem, rank: int) -> Setup:
+        setup = Setup(problem.replace(n_components=rank), arguments.seed(self.random_state))
+        if not arguments.is_auto(self.epsilon):
+            setup.set_epsilon(float(self.epsilon))
+        elif not exact.applies(problem):
+            setup.set_epsilon(epsilon_rules.for_mode)
+        return setup
+
+    def _solve(self, coding: Encoding, problem: Problem) -> Fit:
+        if arguments.is_share(self.n_components):
+            return self._solve_share(coding, problem)
+        return self._finish(
+            coding, self._setup(problem, arguments.rank(self.n_components, problem))
+        )
+
+    def _finish(self, coding: Encoding, setup: Setup, start: Factors | None = None) -> Fit:
+        tol = None if arguments.is_auto(self.tol) else arguments.real("tol", self.tol, 0, np.inf)
+        max_iter = arguments.whole("max_iter", self.max_iter, 1)
+        with arguments.progress_bars(self.progress) as stage:
+            mode = fitting.fit_mode(setup, tol, max_iter, stage("fitting", None), start)
+        half_deviance, prior = fitting.bregman_sums(setup, mode.factors)
+        steps = len(mode.trace)
+        if mode.converged:
+            verdict = f"The optimiser converged in {steps} steps." if steps else "The fit is exact."
+        else:
+            verdict = (
+                f"The optimiser did not converge in {steps} steps. Try a larger max_iter; a larger "
+                "epsilon, since near 0 there may be no finite optimum; or fewer components."
+            )
+        return Fit(
+            coding, setup.problem, mode.factors, setup.smoothing,
+            fitting.deviance_path(setup, mode.factors, 2 * half_deviance), mode.converged, verdict,
+            objective=float(half_deviance + prior), trace=mode.trace,
+        )  # fmt: skip
+
+    def _solve_share(self, coding: Encoding, problem: Problem) -> Fit:
+        """The least rank that explains the share. Axes are not nested, so each rank is refitted."""
+        share, most = float(self.n_components), arguments.greatest_rank(problem)
+        fits: dict[int, Fit] = {}
+
+        def enough(rank: int) -> bool:
+            fits[rank] = self._finish(coding, self._setup(problem, rank))
+            return bool(fits[rank].deviances[-1] <= (1 - share) * fits[rank].deviances[0])
+
+        rank = _least(enough, most)
+        if rank is None:
+            best = max(1 - fit.deviances[-1] / fit.deviances[0] for fit in fits.values())
+            raise InputError(
+                f"No rank explains {share:.0%} of the deviance: the most was {best:.0%}, since the "
+                "rest is noise that ε holds back. Ask for less, or use select_rank."
+            )
+        return fits[rank]
+
+    def _place(self, problem: Problem) -> Factors:
+        fit = self._fitted
+        centre = np.average(fit.point.scores, axis=0, weights=fit.problem.row_weight)
+        return rows.project_rows(problem, fit.point, centre)
+
+    @property
+    def objective_(self) -> float:
+        """The EPCA objective at the fit, with unit scale for an all-Gaussian table."""
+        return float(self._fitted.objective or 0.0)
+
+    @property
+    def objective_trace_(self) -> np.ndarray:
+        """The objective after each step. It is empty for a closed-form fit."""
+        return np.asarray(self._fitted.trace)
+
+    @property
+    def n_iter_(self) -> int:
+        return max(1, len(self.objective_trace_))
+
+
+def _least(enough: Callable[[int], bool], most: int) -> int | None:
+    """The least rank up to `most` that is enough, by doubling and then bisection."""
+    low, high = 0, min(1, most)
+    while not enough(high):
+        if high == most:
+            return None
+        low, high = high, min(2 * high, most)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if enough(middle) else (middle, high)
+    return high

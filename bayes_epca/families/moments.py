@@ -1,0 +1,46 @@
+"""Weighted sums over the columns of a table."""
+
+import numpy as np
+
+from bayes_epca._jax import Array
+
+
+def weighted_grams(weight: Array, vectors: Array) -> Array:
+    """(n, r, r): Σⱼ weight[i, j] · vⱼ vⱼᵀ, as one matrix product over the upper triangle."""
+    size = vectors.shape[1]
+    first, second = np.triu_indices(size)
+    position = np.zeros((size, size), dtype=int)
+    position[first, second] = position[second, first] = np.arange(first.size)
+    return (weight @ (vectors[:, first] * vectors[:, second]))[:, position]
+
+
+def column_sums(x: Array, weight: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", weight, np.broadcast_to(x, weight.shape))
+
+
+def column_means(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Each column's weighted mean. An empty column takes the pooled one."""
+    sums, counts = column_sums(x, weight), weight.sum(axis=0)
+    pooled = sums.sum() / counts.sum() if counts.any() else np.mean(x)
+    return np.divide(sums, counts, out=np.full_like(sums, pooled), where=counts > 0)
+
+
+def column_variances(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    return column_means((x - column_means(x, weight)) ** 2, weight)
+
+
+def inner_means(x: np.ndarray, weight: np.ndarray, low: Array, high: Array) -> np.ndarray:
+    """Column means strictly between two limits.
+
+    A column that lies wholly on a limit gets half an observation that is off it: by the table's
+    mean distance from that limit, and at most by 1.
+    """
+    means, counts = column_means(x, weight), np.maximum(weight.sum(axis=0), 1.0)
+    for limit, inward in ((low, 1), (high, -1)):
+        distance = inward * (means - limit)
+        stuck = distance <= 1e-13 * np.abs(np.nan_to_num(limit, posinf=0, neginf=0))
+        if stuck.any():
+            pooled = min(np.average(distance, weights=counts), 1.0)
+            step = (pooled if pooled > 1e-12 else 0.5) / 2 / counts
+            means = np.where(stuck, limit + inward * step, means)
+    return means

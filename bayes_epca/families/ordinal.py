@@ -1,0 +1,110 @@
+"""Ordered levels, under the adjacent-category model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import log_softmax, logsumexp
+
+from bayes_epca._jax import Array, pytree, static
+from bayes_epca.families.base import Family
+from bayes_epca.families.dispersion import Dispersion, Thresholds
+from bayes_epca.families.special import invert
+
+
+@pytree
+class Ordinal(Family):
+    """P(x = l) ∝ exp(l θ + thresholds[l]), for the levels' positions l = 0, 1, ….
+
+    `levels` lists the values from lowest to highest. Left out, they are an ordered Categorical's
+    own, or every whole number from the least to the greatest in the table's ordinal columns.
+    `thresholds` is (columns, levels).
+    """
+
+    levels: Sequence[Any] | None = static(None)
+    thresholds: Array = None
+
+    name = "ordinal"
+    support = "one of its levels"
+    link_name = "adjacent-category logit"
+    discrete = True
+    dispersion = "thresholds"
+
+    def __post_init__(self) -> None:
+        if self.levels is not None:
+            object.__setattr__(self, "levels", tuple(self.levels))
+
+    @property
+    def top(self) -> int:
+        return len(self.levels or ()) - 1
+
+    @property
+    def _logits(self) -> Array:
+        return np.zeros(self.top + 1) if self.thresholds is None else self.thresholds
+
+    def log_partition(self, theta: Array) -> Array:
+        # A polynomial in exp(−|θ|) needs one exponential for all levels, and cannot overflow.
+        weights, rising = jnp.exp(self._logits), theta > 0
+        small, total = jnp.exp(jnp.where(rising, -theta, theta)), 0.0
+        for level in range(self.top + 1):
+            total = total * small + jnp.where(rising, weights[..., level], weights[..., -1 - level])
+        return jnp.where(rising, self.top * theta, 0) + jnp.log(total)
+
+    def predictor(self, t: Array) -> Array:
+        return invert(self.mean_map, t, self.domain)
+
+    def conjugate(self, t: Array) -> Array:
+        theta = jnp.clip(self.predictor(jax.lax.stop_gradient(t)), -40, 40)
+        inner = t * theta - self.log_partition(theta)
+        return jnp.where((t <= 0) | (t >= self.top), -self.log_base(t), inner)
+
+    def log_base(self, x: Array) -> Array:
+        return sum(jnp.where(x == at, self._logits[..., at], 0) for at in range(self.top + 1))
+
+    def sample(self, key: Array, eta: Array) -> Array:
+        return jax.random.categorical(key, self._level_logits(eta)).astype(eta.dtype)
+
+    def _level_logits(self, eta: Array) -> Array:
+        return eta[..., None] * np.arange(self.top + 1) + self._logits
+
+    def frozen(self, eta: np.ndarray) -> Any:
+        return _Levels(log_softmax(self._level_logits(eta), axis=-1))
+
+    def admits(self, x: np.ndarray) -> np.ndarray:
+        return (x >= 0) & (x <= self.top) & (x == np.round(x))
+
+    def limits(self) -> tuple[Array, Array]:
+        return 0.0, float(self.top)
+
+    def bind(self, x: np.ndarray) -> Self:
+        if self.thresholds is None:
+            return self
+        shape = x.shape[1], self.top + 1
+        return self.replace(thresholds=np.broadcast_to(np.asarray(self.thresholds, float), shape))
+
+    def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
+        positions = np.arange(self.top + 1.0)
+        counts = np.stack([(weight * (x == at)).sum(axis=0) for at in positions], axis=1) + 0.5
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        root = np.sqrt(shares)[:, :, None]
+        fixed = root * np.stack([np.ones_like(positions), positions], axis=1)
+        basis = np.linalg.qr(fixed, mode="complete")[0][:, :, 2:] / root
+        return Thresholds(np.log(shares), np.zeros((len(shares), self.top - 1)), 3.0, basis)
+
+
+@dataclass(frozen=True)
+class _Levels:
+    log_probabilities: np.ndarray
+
+    def _mass(self, x: np.ndarray, upper: bool) -> np.ndarray:
+        above = np.arange(self.log_probabilities.shape[-1]) > x[..., None]
+        return logsumexp(np.where(above == upper, self.log_probabilities, -np.inf), axis=-1)
+
+    def logcdf(self, x: np.ndarray) -> np.ndarray:
+        return self._mass(x, upper=False)
+
+    def logsf(self, x: np.ndarray) -> np.ndarray:
+        return self._mass(x, upper=True)

@@ -1,0 +1,183 @@
+"""One observation over several columns: a category, or a composition.
+
+Arrays keep one column for each level, and a group of `width` adjacent columns shares a softmax.
+The loss, the deviance and the log density are spread over the group, and add up to its own.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.stats
+from jax.scipy.special import gammaln, xlogy
+
+from bayes_epca._jax import Array, pytree, static
+from bayes_epca.errors import InputError
+from bayes_epca.families.base import Family
+from bayes_epca.families.moments import inner_means, weighted_grams
+
+
+class _Softmax(Family):
+    link_name = "softmax"
+    discrete = True
+
+    @property
+    def trials(self) -> Array:
+        """How many draws each group holds."""
+        return 1.0
+
+    def _groups(self, cells: Array) -> Array:
+        return cells.reshape(*cells.shape[:-1], -1, self.width or cells.shape[-1])
+
+    def _log_shares(self, eta: Array) -> Array:
+        return jax.nn.log_softmax(self._groups(eta)).reshape(eta.shape)
+
+    def log_partition(self, theta: Array) -> Array:
+        return self.trials * (theta - self._log_shares(theta)) / (self.width or theta.shape[-1])
+
+    def mean_map(self, theta: Array) -> Array:
+        return self.trials * self.mean(theta)
+
+    def conjugate(self, t: Array) -> Array:
+        return xlogy(t, t / self.trials)
+
+    def predictor(self, t: Array) -> Array:
+        logs = self._groups(jnp.log(t))
+        return (logs - logs.mean(axis=-1, keepdims=True)).reshape(t.shape)
+
+    def loss(self, eta: Array, t: Array) -> Array:
+        return self.prior_loss(eta, t)
+
+    def prior_loss(self, eta: Array, mu0: Array) -> Array:
+        return -mu0 * self._log_shares(eta)
+
+    def information(self, eta: Array) -> Array:
+        """The diagonal of the group's information."""
+        share = self.mean(eta)
+        return self.trials * share * (1 - share)
+
+    def information_change(self, eta: Array) -> Array:
+        return self.information(eta)
+
+    def row_information(self, eta: Array, mass: Array, right: Array) -> Array:
+        weight = mass * self.expected(eta)
+        groups = self._groups(weight)
+        sums = jnp.einsum("igl,glr->igr", groups, right.reshape(*groups.shape[1:], right.shape[1]))
+        means = sums / (groups.sum(axis=-1, keepdims=True) + 1e-30)
+        return weighted_grams(weight, right) - jnp.einsum("igr,igs->irs", sums, means)
+
+    def mean(self, eta: Array) -> Array:
+        """The probabilities."""
+        return jnp.exp(self._log_shares(eta))
+
+    def variance(self, eta: Array) -> Array:
+        return self.information(eta)
+
+    def frozen(self, eta: np.ndarray) -> Any:
+        """Each column's own margin."""
+        return scipy.stats.binom(np.ceil(self.trials), self.mean(eta))
+
+    def log_cdf(self, x: np.ndarray, eta: np.ndarray) -> np.ndarray:
+        return np.maximum(self.frozen(eta).logcdf(x), np.where(x < 0, -np.inf, -745))
+
+    def log_sf(self, x: np.ndarray, eta: np.ndarray) -> np.ndarray:
+        return np.maximum(self.frozen(eta).logsf(x), np.where(x < self.trials, -745, -np.inf))
+
+    def limits(self) -> tuple[Array, Array]:
+        return 0.0, self.trials
+
+    def filler(self) -> Array:
+        return 0.0
+
+    def column_levels(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        return self.predictor(inner_means(x / self.trials, weight * self.trials, 0.0, 1.0))
+
+
+@pytree
+class Categorical(_Softmax):
+    """One of several unordered `levels`. Left out, they are the values that each column holds."""
+
+    levels: Sequence[Any] | None = static(None)
+
+    name = "categorical"
+    support = "one of its levels"
+
+    def __post_init__(self) -> None:
+        if self.levels is not None:
+            object.__setattr__(self, "levels", tuple(self.levels))
+
+    @property
+    def width(self) -> int:
+        return len(self.levels or ())
+
+    def sample(self, key: Array, eta: Array) -> Array:
+        groups = self._groups(eta)
+        chosen = jax.random.categorical(key, groups)
+        return jax.nn.one_hot(chosen, groups.shape[-1], dtype=eta.dtype).reshape(eta.shape)
+
+    def admits(self, x: np.ndarray) -> np.ndarray:
+        return (x == 0) | (x == 1)
+
+
+@pytree
+class Multinomial(_Softmax):
+    """Each row is a composition of counts, or a probability vector that is worth `total` of them.
+
+    A row with missing cells is a composition of the cells that it has.
+    """
+
+    total: float | None = static(None)
+    size: int = static(0)  # the number of columns
+    row_totals: Array = None  # (n, 1)
+    present: Array = None  # (n, size) 0 where a cell is missing
+
+    name = "multinomial"
+    support = "numbers from 0 up"
+
+    @property
+    def width(self) -> int:
+        return self.size
+
+    @property
+    def trials(self) -> Array:
+        return (self.total or 1.0) if self.row_totals is None else self.row_totals
+
+    def _among_present(self, eta: Array) -> Array:
+        return eta if self.present is None else jnp.where(self.present > 0, eta, -1e30)
+
+    def loss(self, eta: Array, t: Array) -> Array:
+        return self.prior_loss(self._among_present(eta), t)
+
+    def log_constant(self, x: Array) -> Array:
+        # Spread in proportion to x, so that a missing cell takes no share.
+        total = x.sum(axis=-1, keepdims=True)
+        return gammaln(total + 1) * x / jnp.maximum(total, 1e-30) - gammaln(x + 1)
+
+    def sample(self, key: Array, eta: Array) -> Array:
+        trials = jnp.broadcast_to(jnp.ceil(self.trials), eta.shape)[..., 0]
+        return jax.random.multinomial(key, trials, self.mean(eta))
+
+    def admits(self, x: np.ndarray) -> np.ndarray:
+        return x >= 0
+
+    def bind(self, x: np.ndarray) -> Self:
+        if self.total is not None and not 0 < self.total < np.inf:
+            raise InputError(f"The multinomial total must be positive, not {self.total!r}.")
+        if x.shape[1] < 2:
+            raise InputError("A multinomial needs at least two columns.")
+        return self.replace(size=x.shape[1])
+
+    def meet(self, x: np.ndarray) -> tuple[Self, np.ndarray]:
+        sums = np.nansum(x, axis=1, keepdims=True)
+        if self.total is not None:
+            x = x * (self.total / np.where(sums > 0, sums, 1))
+        x = np.where(sums > 0, x, np.nan)
+        totals = np.where(sums > 0, self.total or sums, self.total or 1.0)
+        missing = np.isnan(x) & (sums > 0)
+        return self.replace(row_totals=totals, present=~missing * 1.0 if missing.any() else None), x
+
+    def map_rows(self, take: Callable[[Array], Array]) -> Self:
+        totals, present = jax.tree.map(take, (self.row_totals, self.present))
+        return self.replace(row_totals=totals, present=present)

@@ -1,0 +1,75 @@
+"""Quantities for each cell, under a point estimate or under draws, in bounded memory."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.special import logsumexp
+
+from bayes_epca._jax import compiled
+from bayes_epca.core.problem import Block, Problem
+from bayes_epca.inference.coordinates import Draws
+
+#: The most numbers in one (draws, rows, columns) slab.
+SLAB = 4_000_000
+
+_sample = compiled(lambda family, seed, eta: family.sample(jax.random.key(seed), eta))
+
+
+def slabs(problem: Problem, draws: Draws) -> Iterator[tuple[slice, int, Block, np.ndarray]]:
+    """(rows, block index, block, η) with η of shape (draws, rows, m).
+
+    The block holds just those rows, and its family has each draw's dispersion.
+    """
+    n, d = problem.shape
+    size = int(np.clip(SLAB // (len(draws) * d), 1, n))
+    right = draws.factors.right(problem)
+    for start in range(0, n, size):
+        rows = slice(start, min(start + size, n))
+        part = problem.map_rows(operator.itemgetter(rows))
+        predictors = part.predictors(draws.factors.rows(rows).left(part), right)
+        for index, ((block, eta), free) in enumerate(zip(predictors, draws.free, strict=True)):
+            if free is not None:
+                block = block.replace(family=block.family_at(free[:, None]))
+            yield rows, index, block, eta
+
+
+def simulate(block: Block, eta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """New cells with the shape of η."""
+    return _sample(block.family, rng.integers(1 << 31), eta)
+
+
+def log_likelihood(block: Block, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log density (draws, rows, observations) and the weight of each observation.
+
+    A softmax group is one observation.
+    """
+    density = block.family.log_prob(block.x, eta)
+    weight = block.weigh(np.ones_like(block.x))
+    shape: Any = len(block.x), -1, block.family.width
+    density = np.where(weight > 0, density, 0).reshape(len(eta), *shape).sum(axis=-1)
+    return density, weight.reshape(shape).max(axis=-1)
+
+
+def log_predictive(density: np.ndarray) -> np.ndarray:
+    """The log of the mean density over the leading axis of draws."""
+    return logsumexp(density, axis=0) - np.log(len(density))
+
+
+def held_out_scores(full: Problem, seen: Problem, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the log predictive density of the cells that `seen` lacks, and their weight."""
+    scores, counts = np.zeros((2, full.shape[0]))
+    for rows, index, block, eta in slabs(full, draws):
+        known = seen.blocks[index].map_rows(operator.itemgetter(rows))
+        density, weight = log_likelihood(block, eta)
+        hidden = block.weigh(np.ones_like(block.x)) - known.weigh(np.ones_like(block.x))
+        if getattr(known.family, "present", None) is not None:
+            # A composition's hidden part is scored given the part that was seen.
+            density = density - log_likelihood(known, eta)[0]
+        shape: Any = len(block.x), -1, block.family.width
+        weight = hidden.reshape(shape).max(axis=-1)
+        scores[rows] += np.sum(weight * np.where(weight > 0, log_predictive(density), 0), axis=1)
+        counts[rows] += weight.sum(axis=1)
+    return scores, counts

@@ -1,0 +1,122 @@
+"""Whether chains have converged, judged on quantities that the model identifies."""
+
+import warnings
+from dataclasses import dataclass
+from types import ModuleType
+
+import numpy as np
+import xarray as xr
+
+from bayes_epca.core.problem import Problem
+from bayes_epca.inference import axes
+from bayes_epca.inference.coordinates import Draws
+
+#: The pass mark, and the mark that a default run aims for.
+PASS_R_HAT, PASS_ESS = 1.05, 100
+AIM_R_HAT, AIM_ESS = 1.01, 400
+CELLS = 300
+#: The share of the sampled cells of Θ that must meet a mark.
+CELL_SHARE = 0.95
+
+
+def arviz() -> ModuleType:
+    """Import ArviZ when it is first needed, without its notice about other versions."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        import arviz
+
+    return arviz
+
+
+@dataclass(frozen=True)
+class Convergence:
+    """The worst R-hat and bulk ESS of each kind of identified quantity, and the divergences."""
+
+    r_hat: dict[str, float]
+    ess: dict[str, float]
+    divergences: int
+    #: The share of draws that stopped at the greatest tree depth.
+    saturated: float
+
+    def meets(self, r_hat: float, ess: float) -> bool:
+        mixed = all(value < r_hat for value in self.r_hat.values())
+        return not self.divergences and mixed and all(value > ess for value in self.ess.values())
+
+    @property
+    def passed(self) -> bool:
+        return self.meets(PASS_R_HAT, PASS_ESS)
+
+    @property
+    def worst_r_hat(self) -> float:
+        return max(self.r_hat.values())
+
+    @property
+    def least_ess(self) -> float:
+        return min(self.ess.values())
+
+    def verdict(self) -> str:
+        """One or two sentences for the user, with the remedies for a failure."""
+        figures = (
+            f"R-hat {self.worst_r_hat:.3f}, effective sample size {self.least_ess:.0f}, "
+            f"{self.divergences} divergence{'s' * (self.divergences != 1)}"
+        )
+        if self.passed:
+            return f"The sampler converged: {figures}."
+        remedies = []
+        if self.divergences:
+            remedies.append("a higher target_accept (up to 0.999) or a larger epsilon")
+        if self.saturated > 0.1:
+            remedies.append("a larger max_tree_depth")
+        if self.worst_r_hat >= PASS_R_HAT or self.least_ess <= PASS_ESS:
+            slowest = min(self.ess, key=self.ess.__getitem__)
+            remedies.append(f"more draws (the slowest are the {slowest})")
+        remedies.append("fewer components, since one that the data barely support mixes badly")
+        return f"The sampler did not converge: {figures}. Try {'; or '.join(remedies)}."
+
+
+def sampled_cells(problem: Problem, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    n, d = problem.shape
+    return np.divmod(np.random.default_rng(seed).choice(n * d, min(CELLS, n * d), replace=False), d)
+
+
+def identified(problem: Problem, draws: Draws, seed: int) -> dict[str, np.ndarray]:
+    """(draws, size) arrays that do not depend on the gauge. The draws are principal axes."""
+    rows, columns = sampled_cells(problem, seed)
+    factors = draws.factors
+    cells = np.einsum("sik,ski->si", factors.scores[:, rows], factors.loadings[:, :, columns])
+    cells += np.einsum("ip,spi->si", problem.row_design[rows], factors.column_coef[:, :, columns])
+    cells += np.einsum("siq,iq->si", factors.row_coef[:, rows], problem.column_design[columns])
+    free = [u.reshape(len(draws), -1) for u in draws.free if u is not None]
+    return {
+        "cells of Θ": cells,
+        "singular values": axes.singular_values(factors, problem.row_weight),
+        "dispersions": np.hstack([cells[:, :0], *free]),
+    }
+
+
+def mixing(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rank-normalised split R-hat and bulk ESS of (chains, draws, size) values."""
+    az = arviz()
+    # One chain is judged by its two halves.
+    half = chains.shape[1] // 2
+    split = chains if len(chains) > 1 else np.stack([chains[0, :half], chains[0, half : 2 * half]])
+    values = xr.Dataset({"x": (("chain", "draw", "item"), split.astype(float))})
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        r_hat, ess = az.rhat(values)["x"].values, az.ess(values, method="bulk")["x"].values
+    return np.nan_to_num(r_hat, nan=np.inf, posinf=np.inf), np.nan_to_num(ess)
+
+
+def assess(
+    quantities: dict[str, np.ndarray], statistics: dict[str, np.ndarray], max_tree_depth: int
+) -> Convergence:
+    """Both hold arrays whose leading axes are (chains, draws)."""
+    r_hats, sizes = {}, {}
+    for name, chains in quantities.items():
+        if chains.size:
+            r_hat, ess = mixing(chains)
+            share = CELL_SHARE if name == "cells of Θ" else 1.0
+            r_hats[name] = float(np.quantile(r_hat, share, method="higher"))
+            sizes[name] = float(np.quantile(ess, 1 - share, method="lower"))
+    saturated = float(np.mean(statistics["tree_depth"] >= max_tree_depth))
+    return Convergence(r_hats, sizes, int(statistics["diverging"].sum()), saturated)

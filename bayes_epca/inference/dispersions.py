@@ -1,0 +1,91 @@
+"""One Newton step on the estimated dispersions, with Θ held fixed.
+
+A fitted Θ follows its own noise, so the plain likelihood would make the dispersions too small, and
+let one column's collapse. The Cox-Reid adjustment, ½ Σ leverage · log information, corrects that.
+For a Gaussian scale it divides the squared error by the residual degrees of freedom.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayes_epca._jax import Array, compiled
+from bayes_epca.core.objective import Free, cell_mass, data_loss, family_at
+from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.sweep import sweep, total
+from bayes_epca.inference.mode import curvature, damped_inverse
+
+DIFFERENCE = 0.01
+LONGEST_STEP = 1.0
+
+
+@compiled
+def _gradient(problem: Problem, factors: Factors, covariances: Any, free: Free) -> Free:
+    left, right = factors.sides(problem)
+    k, q = factors.rank, factors.row_coef.shape[1]
+
+    def adjusted(free: Free, chunk: Problem, rows: Array, by_row: Array) -> Array:
+        value = 0.0
+        partner = jnp.concatenate([rows[:, :k], rows[:, k + q :]], axis=1)
+        for (block, eta), u in zip(chunk.predictors(rows, right), free, strict=True):
+            if u is None:
+                continue
+            own, by_column = chunk.part(block, right)[:, : k + q], chunk.part(block, covariances[1])
+            variance = _forms(by_row, own, eta) + _forms(by_column, partner, eta).T
+            mass = cell_mass(chunk, block, eta, jnp.array(0.0))
+            own_share = block.weigh(block.family.weight) / mass
+            leverage = own_share * jnp.minimum(variance * mass * block.family.information(eta), 1)
+
+            steady, eta = block.family.with_mean_held(eta)
+            block = block.replace(family=steady)
+            family = family_at(block, u)
+            information = family.weight * family.information(eta) + 1e-30
+            value += total(chunk, data_loss(block, eta, u) + leverage * jnp.log(information) / 2)
+        return value
+
+    def visit(chunk: Problem, rows: tuple[Array, Array]) -> tuple[Any, Free]:
+        return (), jax.grad(adjusted)(free, chunk, *rows)
+
+    slopes = sweep(visit, problem, (left, covariances[0]))[1]
+    return tuple(
+        None if block.dispersion is None else slope - jax.grad(block.dispersion.log_prior)(u)
+        for block, slope, u in zip(problem.blocks, slopes, free, strict=True)
+    )
+
+
+def _forms(matrices: Array, vectors: Array, like: Array) -> Array:
+    """(n, m): vⱼᵀ Mᵢ vⱼ for n matrices and m vectors."""
+    outer = (vectors[:, :, None] * vectors[:, None, :]).reshape(len(vectors), -1)
+    return matrices.reshape(len(matrices), -1).astype(like.dtype) @ outer.T.astype(like.dtype)
+
+
+def newton_step(device: Problem, factors: Factors) -> tuple[Free, float]:
+    """The change to each block's unconstrained dispersion, and the gain that it promises."""
+    covariances = tuple(map(damped_inverse, curvature(device, factors, np.array(0.0))))
+    free = jax.tree.map(np.asarray, device.free)
+    slopes = _gradient(device, factors, covariances, free)
+
+    # Columns interact only through the hyperprior, so one difference serves them all.
+    width = max(u.shape[1] for u in jax.tree.leaves(free))
+    nudged = [
+        _gradient(
+            device, factors, covariances, jax.tree.map(lambda u, e=e: u + e[: u.shape[1]], free)
+        )
+        for e in DIFFERENCE * np.eye(width)
+    ]
+    steps: list[Array] = []
+    gain = 0.0
+    for index, (block, slope) in enumerate(zip(device.blocks, slopes, strict=True)):
+        if block.dispersion is None:
+            steps.append(None)
+            continue
+        changes = [moved[index] - slope for moved in nudged[: slope.shape[1]]]
+        hessian = np.stack(changes, axis=-1) / DIFFERENCE
+        values, vectors = np.linalg.eigh((hessian + hessian.mT) / 2)
+        values = np.abs(values) + block.dispersion.pooling() + 1e-3
+        step = -np.einsum("mij,mj,mkj,mk->mi", vectors, 1 / values, vectors, slope)
+        steps.append(step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / LONGEST_STEP, 1))
+        gain -= float(np.sum(steps[-1] * slope)) / 2
+    return tuple(steps), gain

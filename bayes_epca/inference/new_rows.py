@@ -1,0 +1,102 @@
+"""The posterior of new rows' scores, under each of several draws of the columns' parameters.
+
+The measure acts on a new row as a normal prior with the covariance of the fitted scores. Given a
+draw, the row's posterior is in k dimensions, and is sampled by importance from its Laplace fit.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.stats
+from scipy.special import softmax
+
+from bayes_epca._jax import Array, compiled, double
+from bayes_epca.core.measure import OPEN_LEVEL_SPREAD
+from bayes_epca.core.objective import row_losses
+from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.inference import rows
+from bayes_epca.inference.baseline import open_lines
+from bayes_epca.inference.coordinates import Draws
+from bayes_epca.inference.mode import damped_inverse
+
+PROPOSALS = 32
+#: Degrees of freedom of the proposal's tails.
+TAILS = 10
+
+
+@compiled
+def _losses(problem: Problem, points: Array, right: Array) -> Array:
+    """(proposals, n): the rows' losses at (proposals, n, k + q) points."""
+
+    def one(own: Array) -> Array:
+        return row_losses(problem, jnp.concatenate([own, problem.row_design], axis=1), right)
+
+    return jax.lax.map(one, points)
+
+
+@double
+def row_posterior(
+    problem: Problem, draws: Draws, weight: np.ndarray, seed: int
+) -> tuple[Draws, Factors]:
+    """One draw of the new rows for each given draw, and the mean of their scores and effects.
+
+    `weight` holds the training rows' weights. All rows share their random numbers, so that a row's
+    result does not depend on its place in the batch.
+    """
+    factors, (n, _), rng = draws.factors, problem.shape, np.random.default_rng(seed)
+    k, size = factors.rank, factors.rank + problem.column_design.shape[1]
+    chosen, mean = np.zeros((len(draws), n, size)), np.zeros((n, size))
+    # A row with nothing above zero has its effects held near the no-component model's.
+    is_open = open_lines(problem.replace(row_weight=np.ones(n)))[0]
+    hold = problem.column_design.T @ problem.column_design / problem.shape[1] / OPEN_LEVEL_SPREAD**2
+    centre = np.hstack([np.zeros((n, k)), problem.baseline.row_coef])
+    half = scipy.stats.multivariate_t(np.zeros(max(size, 1)), df=TAILS).rvs(
+        (len(draws), PROPOSALS // 2), rng
+    )
+    noise = np.concatenate([half.reshape(len(draws), -1, max(size, 1))] * 2, axis=1)[..., :size]
+    noise[:, PROPOSALS // 2 :] *= -1
+    log_proposal = -(TAILS + size) / 2 * np.log1p(np.sum(noise**2, axis=2) / TAILS)
+    gumbel = rng.gumbel(size=log_proposal.shape)
+
+    for index, count in rows.batches(problem) if size else []:
+        batch = rows.take_batch(problem, index)
+        own = centre[index] + np.append(factors.scores.mean(axis=(0, 1)), np.zeros(size - k))
+        for number in range(len(draws)):
+            draw = draws[number]
+            scores = draw.factors.scores.astype(float)
+            covariance = (
+                (scores.T * weight) @ scores / max(weight.sum() - problem.row_design.shape[1], 1)
+            )
+            precision = np.zeros((len(index), size, size))
+            precision[:, :k, :k] = damped_inverse(covariance, 1e-12)
+            precision[:, k:, k:] = is_open[index, None, None] * hold
+            at_draw, right = (
+                batch.at_dispersions(draw.free),
+                draw.factors.right(problem).astype(float),
+            )
+            own, information = rows.solve_batch(
+                at_draw, right, own, (centre[index], precision), 1e-5
+            )
+            root = np.linalg.cholesky(damped_inverse(information, 1e-12) + 1e-300 * np.eye(size))
+            points = own + np.einsum("irs,ps->pir", root, noise[number])
+            away = points - centre[index]
+            energy = (
+                _losses(at_draw, points, right)
+                + np.einsum("pir,irs,pis->pi", away, precision, away) / 2
+            )
+            log_weight = np.nan_to_num(
+                -energy - log_proposal[number][:, None], nan=-1e300, neginf=-1e300
+            )
+            pick = np.argmax(log_weight + gumbel[number][:, None], axis=0)
+            chosen[number, index[:count]] = points[pick, np.arange(len(index))][:count]
+            mean[index[:count]] += np.einsum("pi,pir->ir", softmax(log_weight, axis=0), points)[
+                :count
+            ]
+    mean /= len(draws)
+    new = dataclasses.replace(factors, scores=chosen[..., :k], row_coef=chosen[..., k:])
+    average = Factors(
+        mean[:, :k], factors.loadings.mean(axis=0), factors.column_coef.mean(axis=0), mean[:, k:]
+    )
+    return Draws(new, draws.free), average

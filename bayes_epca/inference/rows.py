@@ -1,0 +1,131 @@
+"""Each row's own problem, with the columns' parameters fixed."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayes_epca._jax import Array, compiled
+from bayes_epca.core.objective import cell_mass, row_losses
+from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.sweep import CHUNK_CELLS
+from bayes_epca.inference.baseline import Smoothing
+from bayes_epca.inference.device import on_device
+from bayes_epca.inference.mode import damped_inverse
+
+MAX_STEPS = 300
+#: A row is solved when Newton's step promises less than this, in nats for each unit of its loss.
+TOLERANCE = 1e-18
+
+
+def batches(problem: Problem) -> list[tuple[np.ndarray, int]]:
+    """Row indices in batches of two fixed sizes, so that a new count of rows compiles nothing.
+
+    Each comes with the number of its rows that are not padding.
+    """
+    n, d = problem.shape
+    large = int(np.clip(CHUNK_CELLS // 4 // d, 16, 1024))
+    size = 16 if n <= 64 else large
+    spans = (np.arange(start, min(start + size, n)) for start in range(0, n, size))
+    return [(np.resize(span, size), len(span)) for span in spans]
+
+
+@compiled
+def _local(problem: Problem, own: Array, right: Array) -> tuple[Array, Array, Array]:
+    """Each row's loss, gradient and information in its own parameters, [scores, row_coef]."""
+
+    def losses(own: Array) -> Array:
+        return row_losses(problem, jnp.concatenate([own, problem.row_design], axis=1), right)
+
+    value, backward = jax.vjp(losses, own)
+    left = jnp.concatenate([own, problem.row_design], axis=1)
+    information = sum(
+        block.family.row_information(
+            eta,
+            cell_mass(problem, block, eta, jnp.array(0.0)),
+            problem.part(block, right)[:, : own.shape[1]],
+        )
+        for block, eta in problem.predictors(left, right)
+    )
+    return value, backward(jnp.ones_like(value))[0], information
+
+
+def solve_batch(
+    batch: Problem,
+    right: np.ndarray,
+    own: np.ndarray,
+    prior: tuple[np.ndarray, np.ndarray] | None = None,
+    tolerance: float = TOLERANCE,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fisher scoring with a line search for each row. `prior` is normal: (means, precisions).
+
+    Returns the solutions and their information. A row's path never depends on the other rows.
+    """
+
+    def evaluate(at: np.ndarray) -> list[np.ndarray]:
+        value, gradient, information = _local(batch, at, right)
+        if prior is None:
+            return [at, value, gradient, information]
+        away = at - prior[0]
+        pull = np.einsum("irs,is->ir", prior[1], away)
+        return [
+            at,
+            value + np.sum(pull * away, axis=1) / 2,
+            gradient + pull,
+            information + prior[1],
+        ]
+
+    best, length = evaluate(own), np.ones(len(own))
+    for _ in range(MAX_STEPS):
+        point, value, gradient, information = best
+        step = -np.einsum("irs,is->ir", damped_inverse(information, 1e-12), gradient)
+        slope = np.sum(step * gradient, axis=1)
+        active = (-slope > tolerance * np.maximum(np.abs(value), 1)) & (length > 1e-40)
+        if not active.any():
+            break
+        trial = evaluate(point + (active * length)[:, None] * step)
+        # Near the solution rounding hides the decrease, but the slope still shrinks.
+        hidden = trial[1] <= value + 1e-13 * np.abs(value)
+        flatter = np.sum(step * trial[2], axis=1) < -0.5 * slope
+        keep = active & ((trial[1] < value + 0.2 * length * slope) | (hidden & flatter))
+        best = [
+            np.where(_by_row(keep, new), new, old) for new, old in zip(trial, best, strict=True)
+        ]
+        length = np.where(keep, np.minimum(4 * length, 1), np.where(active, length / 4, length))
+    return best[0], best[3]
+
+
+def _by_row(mask: np.ndarray, like: np.ndarray) -> np.ndarray:
+    return mask.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def take_batch(problem: Problem, rows: np.ndarray) -> Problem:
+    """A batch on the device, with the same structure whether or not it has missing cells."""
+    batch = problem.map_rows(lambda array: array[rows])
+    blocks: Any = (
+        block.replace(weight=block.weigh(np.ones_like(block.x))) for block in batch.blocks
+    )
+    return on_device(batch.replace(blocks=tuple(blocks)), np.float64)
+
+
+def project_rows(problem: Problem, fitted: Factors, centre: np.ndarray) -> Factors:
+    """The scores and row effects of the problem's rows, starting from the scores `centre`."""
+    n, k, q = problem.shape[0], fitted.rank, problem.column_design.shape[1]
+    own = np.hstack([np.tile(centre, (n, 1)), problem.baseline.row_coef])
+    placed = dataclasses.replace(fitted, scores=own[:, :k], row_coef=own[:, k:])
+    right = fitted.right(problem)
+    for rows, count in batches(problem) if k + q else []:
+        own[rows[:count]] = solve_batch(take_batch(problem, rows), right, own[rows])[0][:count]
+    return placed
+
+
+def with_row_baseline(problem: Problem, smoothing: Smoothing) -> Problem:
+    """Fit new rows' effects under the no-component model, as `fit_baseline` did for the old."""
+    base = problem.baseline
+    if not base.row_coef.size or any(block.anchor is not None for block in problem.blocks):
+        return problem
+    smoothed = smoothing.applied(problem).at_dispersions(smoothing.free)
+    placed = project_rows(smoothed, problem.padded(base), np.zeros(problem.n_components))
+    return problem.replace(baseline=dataclasses.replace(base, row_coef=placed.row_coef))
