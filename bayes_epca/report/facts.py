@@ -1,0 +1,122 @@
+"""What the summary and the page both say about a fit."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_epca.checks import access, advice
+from bayes_epca.estimators.fitted import Fit
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def number(value: float) -> str:
+    """Three figures, with no exponent for the sizes that counts and deviances take."""
+    return f"{value:,.0f}" if 999 < abs(value) < 1e12 else f"{value:.3g}"
+
+
+def headline(estimator: Any) -> str:
+    fit = access.fit_of(estimator)
+    rows, columns = len(fit.encoding.rows), len(fit.encoding.schema.columns)
+    rotation = f", {fit.rotation_name} rotation" * bool(fit.rotation_name)
+    return (
+        f"{type(estimator).__name__}: {counted(fit.point.rank, 'component')} of "
+        f"{counted(rows, 'row')} × {counted(columns, 'column')}{rotation}"
+    )
+
+
+def model(estimator: Any) -> dict[str, str]:
+    """The model and its fit, by heading."""
+    fit = access.fit_of(estimator)
+    problem = fit.problem
+    seen = sum(np.count_nonzero(b.cell_weights(np.ones(len(b.x)))) for b in problem.blocks)
+    missing = 1 - seen / np.prod(problem.shape)
+    terms = {
+        "column intercepts": problem.intercept,
+        "row effects": problem.row_effect,
+        "an offset": any(block.offset is not None for block in problem.blocks),
+        "row covariates": fit.encoding.row_design.kept,
+        "column covariates": fit.encoding.column_design.kept,
+    }
+    facts = {
+        "Family": _families(fit),
+        "Other terms": ", ".join(name for name, present in terms.items() if present) or "none",
+        "Missing": f"{100 * missing:.3g}% of cells" if missing else "",
+        "ε": f"{estimator.epsilon_:.3g}" + " (automatic)" * isinstance(estimator.epsilon, str),
+        "μ0": "the mean under the model with no components"
+        if isinstance(estimator.mu0, str)
+        else _span(estimator.mu0_),
+        "Dispersion": "; ".join(
+            f"{name} {_span(values)}" for name, values in estimator.dispersion_.items()
+            if np.ndim(values) < 2
+        ),
+        "Deviance": f"{number(estimator.deviance_)}, from {number(estimator.null_deviance_)} with "
+        f"no components: {estimator.explained_deviance_ratio_.sum():.1%} explained",
+    }  # fmt: skip
+    if fit.posterior is not None:
+        chains, draws = fit.posterior.statistics["lp"].shape
+        facts["Sampler"] = f"NUTS, {counted(chains, 'chain')} of {counted(draws, 'draw')}"
+    return {name: value for name, value in facts.items() if value}
+
+
+def _families(fit: Fit) -> str:
+    columns: Counter[str] = Counter()
+    for group, family in zip(fit.encoding.schema.groups, fit.problem.families, strict=True):
+        columns[f"{family.name} ({family.link_name} link)"] += len(group.sources)
+    if len(columns) == 1:
+        return next(iter(columns))
+    return "; ".join(f"{name} in {counted(count, 'column')}" for name, count in columns.items())
+
+
+def _span(values: Any) -> str:
+    low, high = number(np.min(values)), number(np.max(values))
+    return low if low == high else f"{low} to {high}"
+
+
+def components(estimator: Any) -> pd.DataFrame:
+    """One line of text cells for each component."""
+    fit = access.fit_of(estimator)
+    size = "length of scores" if fit.rotation_name else "singular value"
+    table = pd.DataFrame(
+        {size: [number(value) for value in estimator.singular_values_]}, estimator.component_labels_
+    )
+    if fit.posterior is not None and fit.point.rank:
+        bounds = zip(*estimator.interval("singular_values"), strict=True)
+        table["90% interval"] = [f"{number(low)} to {number(high)}" for low, high in bounds]
+    shares = estimator.explained_deviance_ratio_
+    table["deviance"] = [f"{share:.1%}" for share in shares]
+    table["cumulative"] = [f"{share:.1%}" for share in np.cumsum(shares)]
+    return table
+
+
+def cautions(estimator: Any) -> list[str]:
+    """Everything but the verdict on convergence that should temper belief in the fit."""
+    fit = access.fit_of(estimator)
+    return [*_about_axes(estimator, fit), *fit.notes, *advice(estimator)]
+
+
+def _about_axes(estimator: Any, fit: Fit) -> list[str]:
+    if fit.posterior is None or not fit.point.rank:
+        return []
+    table, sentences = estimator.component_table(), []
+    if weak := list(table.index[~table["distinct_from_noise"]]):
+        sentences.append(
+            f"{_listed(weak)} {'is' if len(weak) == 1 else 'are'} not distinguishable from "
+            "noise. Consider fewer components; select_rank compares ranks on held-out cells."
+        )
+    if close := list(table.index[table["too_close_to"] != ""]):
+        pairs = "; ".join(f"{name} to {table.loc[name, 'too_close_to']}" for name in close)
+        sentences.append(
+            f"Some axes are too close to tell apart ({pairs}). Only the plane that "
+            "they span is identified, so their scores and loadings have wide intervals; "
+            'rotate("procrustes") aligns them.'
+        )
+    return sentences
+
+
+def _listed(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
