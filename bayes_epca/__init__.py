@@ -19,15 +19,15 @@ _HOMES = {
     "ConvergenceWarning": "errors",
     "ModelWarning": "errors",
 }
-_MODULES = ("families", "plot")
+_MODULES = ("checks", "families", "plot")
 
 __all__ = [
     "EPCA", "BayesianEPCA", "ConvergenceWarning", "InputError", "ModelWarning", "align",
-    "families", "load", "map_model", "model", "plot", "read", "select_rank",
+    "checks", "families", "load", "map_model", "model", "plot", "read", "select_rank",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
-    from bayes_epca import families, plot
+    from bayes_epca import checks, families, plot
     from bayes_epca.alignment import align
     from bayes_epca.core.models import map_model, model
     from bayes_epca.errors import ConvergenceWarning, InputError, ModelWarning

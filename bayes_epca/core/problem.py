@@ -50,6 +50,10 @@ class Factors:
     def right(self, problem: "Problem") -> Array:
         return _join(self.loadings.mT, problem.column_design, self.column_coef.mT)
 
+    def leading(self, rank: int) -> "Factors":
+        scores, loadings = self.scores[..., :rank], self.loadings[..., :rank, :]
+        return dataclasses.replace(self, scores=scores, loadings=loadings)
+
     def rows(self, index: Any) -> "Factors":
         scores, row_coef = self.scores[..., index, :], self.row_coef[..., index, :]
         return dataclasses.replace(self, scores=scores, row_coef=row_coef)
@@ -148,6 +152,11 @@ class Problem:
         rows = self.row_weight.sum() - self.row_design.shape[1]
         columns = self.shape[1] - self.column_design.shape[1] - self.null_design.shape[1]
         return float(self.n_components * (rows + columns - self.n_components))
+
+    @property
+    def bounded(self) -> bool:
+        """Whether some η must stay inside a part of the line."""
+        return any(np.isfinite(family.domain).any() for family in self.families)
 
     def at_dispersions(self, free: tuple[Array, ...]) -> Self:
         pairs = zip(self.blocks, free, strict=True)

@@ -33,6 +33,8 @@ class Encoding:
     rows: pd.Index
     row_design: Design
     column_design: Design
+    #: For each group, (n, 1) row sums if `Multinomial(total=…)` rescaled its cells, or None.
+    row_sums: tuple[Any, ...]
 
 
 def weights(table: Table, sides: Sides) -> tuple[np.ndarray, np.ndarray | None]:
@@ -76,7 +78,7 @@ def build(
     blocks = [_block(schema, g, g.family, table, sides, cell_weight) for g in schema.groups]
     if not any(block.cell_weights(row_weight).any() for block in blocks):
         raise InputError("Every cell is missing or has weight 0, so there is nothing to fit.")
-    blocks = [_with_mu0(schema, _with_dispersion(b, row_weight), mu0) for b in blocks]
+    blocks = [_with_mu0(schema, with_dispersion(b, row_weight), mu0) for b in blocks]
 
     null = _null_design(blocks, len(source))
     # A softmax already ignores a shift of the whole row.
@@ -99,10 +101,18 @@ def build(
         Factors(np.zeros((n, 0)), np.zeros((0, d)), np.zeros((p, d)), np.zeros((n, q))),
         np.zeros(n), np.zeros(d), 0, intercept, row_effect,
     )  # fmt: skip
-    return Encoding(schema, table.rows, by_row, by_column), problem
+    row_sums = tuple(
+        np.nansum(table.numbers(group.sources), axis=1, keepdims=True)
+        if isinstance(group.family, Multinomial) and group.family.total
+        else None
+        for group in schema.groups
+    )
+    return Encoding(schema, table.rows, by_row, by_column, row_sums), problem
 
 
-def new_rows(encoding: Encoding, fitted: Problem, table: Table, sides: Sides) -> Problem:
+def new_rows(
+    encoding: Encoding, fitted: Problem, table: Table, sides: Sides, same_rows: bool = False
+) -> Problem:
     """A fitted problem with its rows replaced. Their no-component effects are still 0."""
     old = fitted.blocks[0].offset
     if sides.offset is not None and old is None:
@@ -112,7 +122,9 @@ def new_rows(encoding: Encoding, fitted: Problem, table: Table, sides: Sides) ->
     row_weight, cell_weight = weights(table, sides)
     blocks = []
     for group, block in zip(encoding.schema.groups, fitted.blocks, strict=True):
-        family = _with_trials(block.family, group, table, sides.trials)
+        family = (
+            block.family if same_rows else _with_trials(block.family, group, table, sides.trials)
+        )
         new = _block(encoding.schema, group, family, table, sides, cell_weight)
         offset = block.offset if sides.offset is None else new.offset
         blocks.append(block.replace(family=new.family, x=new.x, weight=new.weight, offset=offset))
@@ -166,7 +178,7 @@ def _block(
     return Block(family, columns, x, weight, offset)
 
 
-def _with_dispersion(block: Block, row_weight: np.ndarray) -> Block:
+def with_dispersion(block: Block, row_weight: np.ndarray) -> Block:
     family = block.family
     if family.dispersion is None or getattr(family, family.dispersion) is not None:
         return block

@@ -172,9 +172,9 @@ def matched(side: Any, labels: pd.Index, named: bool, what: str, axis: int = 0) 
 def cell_array(side: Any, table: Table, what: str) -> np.ndarray:
     """A finite side input as (n or 1, d or 1). A 1-D one has a value for each row."""
     n, d = table.frame.shape
-    if np.ndim(side) == 1 or np.shape(side)[:1] != (1,):
+    if isinstance(side, pd.Series | pd.DataFrame) and len(side) > 1:
         side = matched(side, table.rows, table.named_rows, what)
-    if np.ndim(side) == 2 and np.shape(side)[1] > 1:
+    if isinstance(side, pd.DataFrame) and side.shape[1] > 1:
         side = matched(side, table.columns, table.named_columns, what, axis=1)
     try:
         values = np.asarray(side, dtype=float)

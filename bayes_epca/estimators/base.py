@@ -5,7 +5,6 @@ import warnings
 from pathlib import Path
 from typing import Any, Self
 
-import jax
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -14,9 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 from bayes_epca.core.problem import Factors, Problem
 from bayes_epca.data import encoding
 from bayes_epca.data.encoding import Encoding, Sides
+from bayes_epca.data.metric import Metric, checked_metric
 from bayes_epca.data.table import Table, as_table
 from bayes_epca.errors import ConvergenceWarning, InputError, ModelWarning
-from bayes_epca.estimators import arguments, hints, outputs
+from bayes_epca.estimators import arguments, hints, holdout, outputs, reading, rotation
 from bayes_epca.estimators.fitted import Fit, FittedAttributes
 from bayes_epca.inference import baseline, rows
 from bayes_epca.inference.coordinates import Draws
@@ -42,9 +42,30 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         """The problem at a rank, with its no-component model and this estimator's ε."""
         raise NotImplementedError
 
-    def _place(self, problem: Problem) -> Factors:
+    def _point_estimator(self, **changes: Any) -> Any:
+        """An unfitted `EPCA` with the same model."""
+        raise NotImplementedError
+
+    def _place_with(self, fit: Fit, problem: Problem) -> Factors:
         """The fit with the scores and row effects of a problem's new rows."""
         raise NotImplementedError
+
+    def _place(self, problem: Problem) -> Factors:
+        fit, problem, back = self._fitted.for_new_rows(problem)
+        return back(self._place_with(fit, problem))
+
+    def _solve_under(self, metric: Metric | None, coding: Encoding, problem: Problem) -> Fit:
+        if metric is None:
+            return self._solve(coding, problem)
+        fit = self._solve(coding, metric.whiten(problem, refit_scale=True))
+        (block,), (solved,) = problem.blocks, fit.problem.blocks
+        problem = problem.replace(
+            blocks=(block.replace(family=solved.family, dispersion=solved.dispersion),),
+            baseline=metric.backward(fit.problem.baseline),
+            epsilon=fit.problem.epsilon,
+            n_components=fit.point.rank,
+        )
+        return dataclasses.replace(fit.mapped(metric.backward, problem), metric=metric)
 
     def _encode(
         self, table: Table, sides: Sides, column_covariates: Any
@@ -66,17 +87,21 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         column_covariates: Any = None,
         *,
         cell_weight: Any = None,
+        row_metric: Any = None,
+        column_metric: Any = None,
     ) -> Self:
         """Fit an (n, d) table, in which NaN is a missing cell. `y` is ignored.
 
         A `sample_weight` of 2 counts a row twice. `cell_weight` scales a cell's likelihood. An
         `offset` is on the link scale: a 1-D one is per row, and any other broadcasts to X.
         Covariates are arrays or DataFrames with one line for each row, or for each column, of X.
+        The metrics, positive-definite matrices, give generalised PCA of a Gaussian table.
         pandas inputs are matched to X by label.
         """
         sides = Sides(sample_weight, cell_weight, offset, row_covariates)
-        coding, problem = self._encode(as_table(X), sides, column_covariates)
-        fit = self._solve(coding, problem)
+        table = as_table(X)
+        metric = checked_metric(table, row_metric, column_metric)
+        fit = self._solve_under(metric, *self._encode(table, sides, column_covariates))
         notes = [*fit.notes, *hints.about_row_totals(fit.problem, fit.point)]
         if isinstance(self.family, hints.DefaultFamily):
             notes += hints.about_family(fit.problem, self.standardize)
@@ -120,7 +145,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         """
         sides = {"offset": offset, "row_covariates": row_covariates, "trials": trials}
         placed = self._place(self._new_rows(X, cell_weight=cell_weight, **sides)[1])
-        scores = self._fitted.rotated(placed).scores
+        scores = placed.scores
         if not return_row_effects:
             return scores
         return scores, placed.row_coef[:, 0] if placed.row_coef.shape[1] == 1 else placed.row_coef
@@ -155,8 +180,10 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         sides = Sides(offset=offset, row_covariates=row_covariates, trials=trials)
         problem = encoding.new_rows(fit.encoding, fit.problem, table, sides)
         effects = np.reshape(row_effects if q else [], (n, q)).astype(float)
-        factors = dataclasses.replace(fit.rotated(fit.point), scores=scores, row_coef=effects)
-        return outputs.mean_cells(fit.encoding.schema, problem, single(problem, factors), "mean")
+        factors = dataclasses.replace(fit.point, scores=scores, row_coef=effects)
+        return outputs.mean_cells(
+            fit.encoding.schema, problem, Draws.single(problem, factors), "mean"
+        )
 
     def fitted(self, kind: str = "mean", *, rows: Any = None, columns: Any = None) -> np.ndarray:
         """(n, d) fitted means or, with "natural", predictors. For a posterior, their means.
@@ -186,7 +213,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
 
     def _row_draws(self, problem: Problem) -> Draws:
         """What predictions for new rows average over."""
-        return single(problem, self._place(problem))
+        return Draws.single(problem, self._place(problem))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **sides: Any) -> float:
         """The mean log predictive density of the cells of new rows. Higher is better.
@@ -194,15 +221,37 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         Each cell is predicted from a fit of its row to the other four fifths of the columns, so
         more components do not win by fitting noise. It takes `transform`'s keywords.
         """
-        from bayes_epca.estimators.selection import score_rows
+        return holdout.score_rows(self, X, Sides(sample_weight, **sides))
 
-        return score_rows(self, X, sample_weight=sample_weight, **sides)
+    def compression(self, X: Any = None, **sides: Any) -> reading.Compression:
+        """The size and the error of `transform` then `inverse_transform` as a codec.
 
-    def rotate(self, method: str = "varimax", **options: Any) -> Self:
-        """A copy of the fit with its components rotated by "varimax" or "promax". Θ is unchanged."""
-        from bayes_epca.estimators.rotation import rotated
+        It is for the training table, or for new rows X with `transform`'s keywords.
+        """
+        fit = self._fitted
+        problem = fit.problem if X is None else self._new_rows(X, **sides)[1]
+        factors = fit.point if X is None else self._place(problem)
+        return reading.compression(fit.encoding.schema, problem, factors)
 
-        return rotated(self, method, **options)
+    def residual_correlation(self, columns: Any = None) -> pd.DataFrame:
+        """The correlation between columns that the components give, on the link scale.
+
+        Covariates' effects are left out. `columns` are positions; a posterior gives its mean.
+        """
+        fit = self._fitted
+        chosen = np.arange(fit.problem.shape[1])[slice(None) if columns is None else columns]
+        roots = reading.correlation_roots(fit.thinned(200).factors, fit.problem.row_weight, chosen)
+        stacked, labels = roots.reshape(-1, len(chosen)), self.column_labels_[chosen]
+        return pd.DataFrame(stacked.T @ stacked / len(roots), labels, labels)
+
+    def rotate(self, method: str = "varimax", *, normalize: bool = True, power: float = 4) -> Self:
+        """A copy of the fit with its components rotated, draw by draw. Θ is unchanged.
+
+        "varimax" and "promax" seek simple structure, with Kaiser's normalisation and promax's
+        `power`. "procrustes" turns each draw to lie nearest the mean, for axes too close to tell
+        apart.
+        """
+        return rotation.rotated(self, method, normalize, power)
 
     def anchor(self, rows: Any = None, columns: Any = None) -> Self:
         """A copy of the fit with signs chosen so that some rows or columns are positive.
@@ -210,9 +259,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         Each argument maps a label to a component number, counted from 1: `anchor({"Smith": 1})`.
         A negative number puts the label on the negative side.
         """
-        from bayes_epca.estimators.rotation import anchored
-
-        return anchored(self, rows or {}, columns or {})
+        return rotation.anchored(self, rows or {}, columns or {})
 
     def summary(self) -> str:
         """A short account of the fit, with a plain verdict on convergence."""
@@ -253,8 +300,3 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
-
-
-def single(problem: Problem, factors: Factors) -> Draws:
-    """A point estimate as one draw."""
-    return Draws(jax.tree.map(lambda x: x[None], factors), (None,) * len(problem.blocks))

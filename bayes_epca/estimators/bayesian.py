@@ -1,11 +1,9 @@
 """BayesianEPCA: the posterior."""
 
-import dataclasses
 import functools
 import warnings
 from typing import Any, Self
 
-import jax
 import numpy as np
 import pandas as pd
 import scipy.stats
@@ -13,7 +11,7 @@ import scipy.stats
 from bayes_epca.core.problem import Factors, Problem
 from bayes_epca.data.encoding import Encoding
 from bayes_epca.errors import ConvergenceWarning, InputError
-from bayes_epca.estimators import arguments, hints, idata, outputs
+from bayes_epca.estimators import arguments, hints, idata, outputs, reading
 from bayes_epca.estimators.base import BaseEPCA
 from bayes_epca.estimators.fitted import Fit
 from bayes_epca.estimators.point import EPCA
@@ -96,7 +94,9 @@ class BayesianEPCA(BaseEPCA):
 
     def _point_estimator(self, **changes: Any) -> EPCA:
         shared = self.get_params().keys() & EPCA().get_params().keys()
-        return EPCA(**{name: getattr(self, name) for name in shared} | changes)
+        return EPCA(
+            **{name: getattr(self, name) for name in shared} | {"epsilon": "auto"} | changes
+        )
 
     def _setup(self, problem: Problem, rank: int) -> Setup:
         setup = Setup(problem.replace(n_components=rank), arguments.seed(self.random_state))
@@ -107,7 +107,7 @@ class BayesianEPCA(BaseEPCA):
     def _solve(self, coding: Encoding, problem: Problem) -> Fit:
         settings = self._settings()
         if arguments.is_share(self.n_components):
-            rank = self._point_estimator(epsilon="auto")._solve(coding, problem).point.rank
+            rank = self._point_estimator()._solve(coding, problem).point.rank
         else:
             rank = arguments.rank(self.n_components, problem)
         count = settings.chains * (settings.draws or posterior.FIRST_DRAWS)
@@ -121,15 +121,11 @@ class BayesianEPCA(BaseEPCA):
             setup.problem = baseline.with_open_lines(setup.problem)
             result = posterior.sample(setup.problem, setup.device, start, settings, stage)
 
-        point, free = jax.tree.map(
-            lambda x: x.mean(axis=0, dtype=float), (result.draws.factors, result.draws.free)
-        )
-        sampled = setup.problem
-        setup.problem = sampled.at_dispersions(free)
-        deviance = 2 * fitting.bregman_sums(setup, point)[0]
+        mean, sampled = result.draws.mean(), setup.problem
+        point, setup.problem = mean.factors, sampled.at_dispersions(mean.free)
         return Fit(
             coding, setup.problem, point, setup.smoothing,
-            fitting.deviance_path(setup, point, deviance, orthogonal=False),
+            fitting.deviance_path(setup, point, orthogonal=False),
             result.convergence.passed, result.convergence.verdict(),
             notes=tuple(hints.about_units(sampled)), posterior=result,
         )  # fmt: skip
@@ -155,7 +151,7 @@ class BayesianEPCA(BaseEPCA):
         derived, fit = self._derived(), self._fitted
         if "map" not in derived:
             mode = self._point_estimator(n_components=fit.point.rank, epsilon=self.epsilon_)
-            mode._fit = mode._finish(fit.encoding, mode._setup(fit.problem, fit.point.rank))
+            mode._fit = mode._solve_under(fit.metric, fit.encoding, fit.problem)
             if not mode.converged_:
                 warnings.warn(f"map_: {mode._fit.verdict}", ConvergenceWarning, stacklevel=2)
             derived["map"] = mode
@@ -172,14 +168,25 @@ class BayesianEPCA(BaseEPCA):
         assert self._fitted.posterior is not None
         return self._fitted.posterior
 
+    def component_table(self, prob: float = 0.9) -> pd.DataFrame:
+        """Each singular value with its interval, and whether its axis can be trusted.
+
+        `distinct_from_noise` is false if the draws do not agree on the component. `too_close_to`
+        names the axes with which it turns from draw to draw: only their plane is identified.
+        """
+        fit, prob = self._fitted, arguments.real("prob", prob, 0, 1)
+        return reading.component_table(
+            fit.problem, fit.thinned().factors, self.component_labels_, prob
+        )
+
     def interval(
         self, kind: str, prob: float = 0.9, *, rows: Any = None, columns: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """(lower, upper): central intervals, shaped like the quantity.
 
         `kind` is a variable of `idata_.posterior`; "rank", each row's place from 1 on each axis;
-        or for each cell "natural", "mean" or "predictive". For cells, `rows` and `columns` are
-        positions that select a part of the table.
+        "residual_correlation"; or for each cell "natural", "mean" or "predictive". For the last
+        four, `rows` and `columns` are positions that select a part of the table.
         """
         fit, tail = self._fitted, (1 - arguments.real("prob", prob, 0, 1)) / 2
         method: Any = "inverted_cdf" if kind in ("rank", "predictive") else "linear"
@@ -189,10 +196,19 @@ class BayesianEPCA(BaseEPCA):
             both = outputs.reduce_cells(fit.encoding.schema, problem, draws, kind, bounds)
             lower, upper = both if columns is None else both[:, :, columns]
             return lower, upper
+        if kind == "residual_correlation":
+            chosen = np.arange(fit.problem.shape[1])[slice(None) if columns is None else columns]
+            roots = reading.correlation_roots(fit.thinned().factors, fit.problem.row_weight, chosen)
+            lower, upper = np.stack(
+                [bounds(root[:, None] @ roots)[:, 0] for root in roots.T.swapaxes(1, 2)], axis=1
+            )
+            return lower, upper
         variables = idata.posterior_variables(fit)[0]
         name = {"rank": "scores", "components": "loadings"}.get(kind, kind)
         if name not in variables:
-            choices = ", ".join([*variables, "rank", "natural", "mean", "predictive"])
+            choices = ", ".join(
+                [*variables, "rank", "residual_correlation", "natural", "mean", "predictive"]
+            )
             raise InputError(f"Unknown kind {kind!r}. Choose from {choices}.")
         values = variables[name][1]
         lower, upper = bounds(scipy.stats.rankdata(values, axis=1) if kind == "rank" else values)
@@ -222,30 +238,31 @@ class BayesianEPCA(BaseEPCA):
         return self
 
     def _check_cells(self, what: str) -> None:
+        self._fitted.refuse_metric(what)
         size = 8 * len(self._posterior.draws) * int(np.prod(self._fitted.problem.shape))
         _check_size(size, what, "Compare models on held-out cells with select_rank or score")
 
-    def _new_posterior(self, problem: Problem, count: int) -> tuple[Draws, Factors]:
-        fit, every = self._fitted, self._posterior.draws
-        chosen = every[np.linspace(0, len(every) - 1, count).astype(int)]
-        seed = self._posterior.settings.seed
+    def _new_posterior(self, fit: Fit, problem: Problem, count: int) -> tuple[Draws, Factors]:
+        assert fit.posterior is not None
+        chosen, seed = fit.posterior.draws.evenly(count), fit.posterior.settings.seed
         return new_rows.row_posterior(problem, chosen, fit.problem.row_weight, seed)
 
-    def _place(self, problem: Problem) -> Factors:
-        return self._new_posterior(problem, ROW_DRAWS)[1]
+    def _place_with(self, fit: Fit, problem: Problem) -> Factors:
+        return self._new_posterior(fit, problem, ROW_DRAWS)[1]
+
+    def _draws_for(self, problem: Problem, count: int) -> Draws:
+        fit, problem, back = self._fitted.for_new_rows(problem)
+        draws = self._new_posterior(fit, problem, count)[0]
+        return Draws(back(draws.factors), draws.free)
 
     def _row_draws(self, problem: Problem) -> Draws:
-        return self._new_posterior(problem, ROW_DRAWS)[0]
+        return self._draws_for(problem, ROW_DRAWS)
 
     def transform_draws(self, X: Any, draws: int = 400, **sides: Any) -> np.ndarray:
         """(draws, n, k) scores of new rows, with their own uncertainty and the loadings'."""
         problem = self._new_rows(X, **sides)[1]
         count = arguments.whole("draws", draws, 1)
-        fit, factors = self._fitted, self._new_posterior(problem, count)[0].factors
-        if fit.rotation is not None:
-            own = fit.rotation[1:][np.linspace(0, len(fit.rotation) - 2, count).astype(int)]
-            fit = dataclasses.replace(fit, rotation=np.concatenate([fit.rotation[:1], own]))
-        return fit.rotated(factors).scores
+        return self._draws_for(problem, count).factors.scores
 
     def impute(self, X: Any = None, *, draws: int | None = None, **sides: Any) -> Any:
         """As for `EPCA`, with posterior means. With `draws`, a list of that many completed tables.
@@ -257,10 +274,10 @@ class BayesianEPCA(BaseEPCA):
         fit, count, every = self._fitted, arguments.whole("draws", draws, 1), self._posterior.draws
         if X is None:
             table, problem = fit.table(), fit.problem
-            chosen = every[np.linspace(0, len(every) - 1, count).astype(int)]
+            chosen = every.evenly(count)
         else:
             table, problem = self._new_rows(X, **sides)
-            chosen = self._new_posterior(problem, count)[0]
+            chosen = self._draws_for(problem, count)
         _check_size(16 * count * int(np.prod(problem.shape)), f"{count} tables", "Ask for fewer")
         schema, seed = fit.encoding.schema, self._posterior.settings.seed
         guesses = outputs.reduce_cells(schema, problem, chosen, "predictive", np.asarray, seed)

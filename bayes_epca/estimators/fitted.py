@@ -1,15 +1,16 @@
 """The state of a fitted estimator, and the public attributes that are read from it."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
 from bayes_epca.core.problem import Factors, Problem
 from bayes_epca.data.encoding import Encoding
+from bayes_epca.data.metric import Metric
 from bayes_epca.data.table import Table
 from bayes_epca.errors import InputError
 from bayes_epca.estimators import outputs
@@ -35,31 +36,48 @@ class Fit:
     objective: float | None = None
     trace: np.ndarray | None = None
     posterior: Posterior | None = None
-    #: (1 + draws, k, k), the point's first: reported loadings are `rotation` · principal ones.
-    rotation: np.ndarray | None = None
     rotation_name: str = ""
+    metric: Metric | None = None
 
-    def rotated(self, factors: Factors) -> Factors:
-        """Principal axes as they are reported. Draws take their own rotations."""
-        if self.rotation is None:
-            return factors
-        per_draw = factors.scores.ndim == 3 and len(factors.scores) == len(self.rotation) - 1
-        rotation = self.rotation[1:] if per_draw else self.rotation[0]
-        scores, loadings = factors.scores @ np.linalg.inv(rotation), rotation @ factors.loadings
-        return dataclasses.replace(factors, scores=scores, loadings=loadings)
+    def mapped(self, change: Callable[[Factors], Factors], problem: Problem) -> "Fit":
+        """The fit of another problem, with a linear map applied to the point and every draw."""
+        posterior = self.posterior
+        if posterior is not None:
+            draws = Draws(change(posterior.draws.factors), posterior.draws.free)
+            posterior = dataclasses.replace(posterior, draws=draws)
+        point = change(self.point)
+        return dataclasses.replace(self, problem=problem, point=point, posterior=posterior)
+
+    def lengths(self, factors: Factors) -> np.ndarray:
+        """Singular values, under the row weights or the row metric."""
+        whitened = factors if self.metric is None else self.metric.forward(factors)
+        return axes.singular_values(whitened, self.problem.row_weight)
+
+    def for_new_rows(self, problem: Problem) -> tuple["Fit", Problem, Callable[[Factors], Factors]]:
+        """The fit and new rows where the column metric is the identity, and the map back."""
+        if self.metric is None or self.metric.columns is None:
+            return self, problem, lambda factors: factors
+        metric = Metric(None, self.metric.columns)
+        return self.mapped(metric.forward, self.problem), metric.whiten(problem), metric.backward
+
+    def refuse_metric(self, what: str) -> None:
+        if self.metric is not None:
+            raise InputError(f"{what} is not defined under a metric, which mixes the cells.")
 
     def thinned(self, most: int = SUMMARY_DRAWS) -> Draws:
         """Evenly spaced draws, or the point estimate as the only one."""
         if self.posterior is None:
-            return Draws(
-                jax.tree.map(lambda x: x[None], self.point), (None,) * len(self.problem.blocks)
-            )
+            return Draws.single(self.problem, self.point)
         return self.posterior.draws[:: -(-len(self.posterior.draws) // most)]
 
     def table(self) -> Table:
         """The training table, rebuilt from the problem."""
         schema = self.encoding.schema
-        frame = outputs.to_frame(schema, outputs.observed(schema, self.problem), self.encoding.rows)
+        values = outputs.observed(schema, self.problem)
+        for block, sums in zip(self.problem.blocks, self.encoding.row_sums, strict=True):
+            if sums is not None:
+                values[:, block.columns] *= sums / block.family.limits()[1]
+        frame = outputs.to_frame(schema, values, self.encoding.rows)
         return Table(frame, True, schema.named)
 
 
@@ -73,34 +91,32 @@ class FittedAttributes:
         raise NotImplementedError
 
     @property
-    def _shown(self) -> Factors:
-        return self._fitted.rotated(self._fitted.point)
-
-    @property
     def n_components_(self) -> int:
         return self._fitted.point.rank
 
     @property
     def scores_(self) -> np.ndarray:
         """(n, k)."""
-        return self._shown.scores
+        return self._fitted.point.scores
 
     @property
     def components_(self) -> np.ndarray:
-        """(k, d) with orthonormal rows, strongest first."""
+        """(k, d) with orthonormal rows, strongest first. Rotated rows keep unit length."""
         fit = self._fitted
-        if fit.posterior is None or not fit.point.rank:
-            return self._shown.loadings
-        # The mean of orthonormal draws is a little short, so take the nearest orthonormal matrix.
-        left, _, right = np.linalg.svd(fit.point.loadings, full_matrices=False)
-        return fit.rotated(dataclasses.replace(fit.point, loadings=left @ right)).loadings
+        loadings = fit.point.loadings
+        if fit.posterior is None or not fit.point.rank or fit.metric:
+            return loadings
+        # The mean of unit vectors is a little short.
+        if fit.rotation_name:
+            return loadings / np.linalg.norm(loadings, axis=1, keepdims=True)
+        left, _, right = np.linalg.svd(loadings, full_matrices=False)
+        return left @ right
 
     @property
     def singular_values_(self) -> np.ndarray:
         fit = self._fitted
         draws = fit.thinned(1) if fit.posterior is None else fit.posterior.draws
-        shown = fit.rotated(draws.factors)
-        return axes.singular_values(shown, fit.problem.row_weight).mean(axis=0)
+        return fit.lengths(draws.factors).mean(axis=0)
 
     @property
     def intercept_(self) -> np.ndarray:
@@ -227,7 +243,9 @@ class FittedAttributes:
         if kind == "scores":
             return pd.DataFrame(self.scores_, self.row_labels_, self.component_labels_)
         if kind == "loadings":
-            return pd.DataFrame(self._shown.loadings.T, self.column_labels_, self.component_labels_)
+            return pd.DataFrame(
+                self._fitted.point.loadings.T, self.column_labels_, self.component_labels_
+            )
         if kind == "fitted":
             return pd.DataFrame(this.fitted(), self.row_labels_, self.column_labels_)
         raise InputError(f"Unknown kind {kind!r}. Choose 'scores', 'loadings' or 'fitted'.")

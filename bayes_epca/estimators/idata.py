@@ -9,7 +9,7 @@ import xarray as xr
 import bayes_epca
 from bayes_epca.estimators import outputs
 from bayes_epca.estimators.fitted import Fit
-from bayes_epca.inference import axes, cells
+from bayes_epca.inference import cells
 from bayes_epca.inference.convergence import arviz
 
 
@@ -31,12 +31,12 @@ def posterior_variables(
     """Name → (dimensions, (draws, …) values), and the dimensions' coordinates."""
     assert fit.posterior is not None
     problem, coding = fit.problem, fit.encoding
-    factors = fit.rotated(fit.posterior.draws.factors)
+    factors = fit.posterior.draws.factors
     p, q = int(problem.intercept), int(problem.row_effect)
     variables = {
         "scores": (("row", "component"), factors.scores),
         "loadings": (("component", "column"), factors.loadings),
-        "singular_values": (("component",), axes.singular_values(factors, problem.row_weight)),
+        "singular_values": (("component",), fit.lengths(factors)),
         "intercept": (("column",), factors.column_coef[:, :p].sum(axis=1)),
         "coef": (("covariate", "column"), factors.column_coef[:, p:]),
         "row_effect": (("row",), factors.row_coef[:, :, :q].sum(axis=2)),

@@ -61,6 +61,9 @@ class EPCA(BaseEPCA):
         self.tol = tol
         self.max_iter = max_iter
 
+    def _point_estimator(self, **changes: Any) -> "EPCA":
+        return EPCA(**self.get_params() | changes)
+
     def _setup(self, problem: Problem, rank: int) -> Setup:
         setup = Setup(problem.replace(n_components=rank), arguments.seed(self.random_state))
         if not arguments.is_auto(self.epsilon):
@@ -81,7 +84,7 @@ class EPCA(BaseEPCA):
         max_iter = arguments.whole("max_iter", self.max_iter, 1)
         with arguments.progress_bars(self.progress) as stage:
             mode = fitting.fit_mode(setup, tol, max_iter, stage("fitting", None), start)
-        half_deviance, prior = fitting.bregman_sums(setup, mode.factors)
+        objective = float(fitting.bregman_sums(setup, mode.factors).sum())
         steps = len(mode.trace)
         if mode.converged:
             verdict = f"The optimiser converged in {steps} steps." if steps else "The fit is exact."
@@ -92,8 +95,8 @@ class EPCA(BaseEPCA):
             )
         return Fit(
             coding, setup.problem, mode.factors, setup.smoothing,
-            fitting.deviance_path(setup, mode.factors, 2 * half_deviance), mode.converged, verdict,
-            objective=float(half_deviance + prior), trace=mode.trace,
+            fitting.deviance_path(setup, mode.factors), mode.converged, verdict,
+            objective=objective, trace=mode.trace,
         )  # fmt: skip
 
     def _solve_share(self, coding: Encoding, problem: Problem) -> Fit:
@@ -114,8 +117,7 @@ class EPCA(BaseEPCA):
             )
         return fits[rank]
 
-    def _place(self, problem: Problem) -> Factors:
-        fit = self._fitted
+    def _place_with(self, fit: Fit, problem: Problem) -> Factors:
         centre = np.average(fit.point.scores, axis=0, weights=fit.problem.row_weight)
         return rows.project_rows(problem, fit.point, centre)
 

@@ -43,7 +43,7 @@ def make_chart(problem: Problem, device: Problem, draws: Draws) -> Chart:
     ones = np.ones(problem.shape[0])
     centred = axes.centre(problem, draws.factors, ones)
     reference = long_frames(problem, axes.mean_axes(centred, ones))
-    few = draws[_evenly(len(draws), BLOCK_DRAWS)]
+    few = draws.evenly(min(len(draws), BLOCK_DRAWS))
 
     if len(draws) > 1:
         strong = gauge.strong_in_draws(problem, centred, reference)

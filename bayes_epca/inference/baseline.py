@@ -8,7 +8,7 @@ import numpy as np
 from bayes_epca._jax import double, pytree
 from bayes_epca.core.objective import Free
 from bayes_epca.core.problem import Factors, Problem
-from bayes_epca.families.moments import column_means
+from bayes_epca.families.moments import column_means, weighted_grams
 from bayes_epca.inference.mode import Descent
 
 #: Imaginary observations of the column's level in each cell. They keep empty lines finite.
@@ -58,18 +58,30 @@ def with_anchors(problem: Problem, levels: np.ndarray) -> Problem:
 
 
 def open_lines(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and columns with no observed cell inside one end of the range, as 0 or 1."""
-    rows, columns = np.zeros((2, problem.shape[0]), dtype=bool), []
+    """The rows and columns, as 0 or 1, whose level the data bound on one side only.
+
+    That is a line of zeros, or with covariates a line that is zero throughout some batch: its cells
+    inside one end of the range do not span the design.
+    """
+    row_basis, column_basis = (
+        np.linalg.qr(x)[0] for x in (problem.row_design, problem.column_design)
+    )
+    by_row, by_column = np.zeros(()), []
     for block in problem.blocks:
-        seen = block.cell_weights(problem.row_weight) > 0
-        family = block.family
+        family, seen = block.family, block.cell_weights(problem.row_weight) > 0
         t, (low, high) = family.statistic(block.x), family.limits()
-        inside = np.stack([seen & (t > low), seen & (t < high)])
         # A square has no long tail, and a bounded η has no natural unit for the prior.
-        inside |= family.quadratic or np.isfinite(family.domain).any()
-        rows |= inside.any(axis=2)
-        columns.append(~inside.any(axis=1).all(axis=0))
-    return (~rows.all(axis=0)).astype(float), problem.whole(columns).astype(float)
+        exempt = family.quadratic or np.isfinite(family.domain).any()
+        ends = [(seen & inside) | exempt for inside in (t > low, t < high)]
+        by_row = by_row + np.stack(
+            [weighted_grams(x, problem.part(block, column_basis)) for x in ends], 1
+        )
+        by_column.append(np.stack([weighted_grams(x.T, row_basis) for x in ends], axis=1))
+    rows, columns = (
+        np.linalg.eigvalsh(grams).min(axis=(1, 2), initial=1.0) < 1e-12
+        for grams in (by_row, problem.whole(by_column))
+    )
+    return rows.astype(float), columns.astype(float)
 
 
 def with_open_lines(problem: Problem) -> Problem:

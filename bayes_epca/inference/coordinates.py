@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 from numpyro.infer.util import potential_energy
 
@@ -20,6 +21,19 @@ class Draws:
 
     factors: Factors
     free: tuple[Any, ...]  # each block's unconstrained dispersion, or None
+
+    @classmethod
+    def single(cls, problem: Problem, factors: Factors) -> "Draws":
+        """A point estimate as one draw."""
+        return cls(*jax.tree.map(lambda x: np.asarray(x)[None], (factors, problem.free)))
+
+    def evenly(self, count: int) -> "Draws":
+        return self[np.linspace(0, len(self) - 1, count).astype(int)]
+
+    def mean(self) -> "Draws":
+        return Draws(
+            *jax.tree.map(lambda x: x.mean(axis=0, dtype=float), (self.factors, self.free))
+        )
 
     def __len__(self) -> int:
         return len(self.factors.scores)

@@ -17,6 +17,11 @@ def cell_dtype(problem: Problem) -> type:
     n, d = problem.shape
     if n * d < SINGLE_PRECISION_CELLS or not all(f.single_precision for f in problem.families):
         return np.float64
+    for block in problem.blocks:
+        # A measurement very near the edge of its support would round onto it.
+        measured = not (block.family.discrete or block.family.quadratic)
+        if measured and not block.family.admits(block.x.astype(np.float32)).all():
+            return np.float64
     stride = max(1, n * d // 500_000)
     sample = problem.map_rows(lambda rows: rows[::stride])
     squares = 0.0

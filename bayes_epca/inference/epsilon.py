@@ -1,12 +1,53 @@
-"""The default ε: formulas in the no-component model's statistics."""
+"""The default ε: formulas in the spectrum of the no-component model's residuals.
+
+A fit keeps 1 / (1 + ε) of what its components find, so the best ε is about the noise that they
+pick up over their signal. The constants were tuned on held-out cells by
+`benchmarks/tune_epsilon.py`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
 
 from bayes_epca.core.problem import Problem
 from bayes_epca.inference.spectral import Spectrum
 
+#: Even a nearly exact fit keeps enough prior to hold an empty line.
+LEAST = 1e-6
+
+
+class Evidence(NamedTuple):
+    ratio: float  # parameters for each observed cell
+    noise_to_signal: float  # in the k leading directions, at most 10
+    surplus: float  # the mean share of a component that noise could give
+    dispersion: float  # of what the k directions leave, at least 1
+
+
+def evidence(problem: Problem, spectrum: Spectrum) -> Evidence:
+    ratio = problem.parameters / problem.observed
+    share = float(spectrum.shares.sum())
+    rest = max(1 - share, 0.0) / max(1 - ratio, 0.05)
+    # The share that the leading direction of pure noise takes (Marchenko and Pastur).
+    edge = rest * (problem.row_weight.sum() ** -0.5 + problem.shape[1] ** -0.5) ** 2
+    noise = problem.n_components * edge
+    if share <= 0 or ratio >= 1 or not problem.n_components:
+        return Evidence(min(max(ratio, 0.0), 1.0), 1.0, 1.0, 1.0)
+    surplus = np.mean(edge / np.maximum(spectrum.shares, max(edge, 1e-300)))
+    noise_to_signal = noise / max(share - noise, noise / 10)
+    return Evidence(ratio, noise_to_signal, float(surplus), max(spectrum.dispersion * rest, 1.0))
+
 
 def for_mode(problem: Problem, spectrum: Spectrum) -> float:
-    return problem.parameters / problem.observed
+    """The second term guards against a surplus component, which fits noise however strong the rest."""
+    found = evidence(problem, spectrum)
+    shrinkage = 1.15 * found.noise_to_signal * found.dispersion**0.75 * found.ratio**0.25
+    return max(shrinkage, 4 * found.ratio * found.surplus**2, LEAST)
 
 
 def for_posterior(problem: Problem, spectrum: Spectrum) -> float:
-    return 0.05 * problem.parameters / problem.observed
+    """Small, since the measure already shrinks and a large ε biases the intervals.
+
+    Under over-dispersion the intervals are too narrow anyway, and ε must hold wild imputations.
+    """
+    found = evidence(problem, spectrum)
+    return max(min(0.04 * found.noise_to_signal, 0.04) * min(found.dispersion, 4) ** 2, LEAST)

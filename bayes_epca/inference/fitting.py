@@ -22,12 +22,26 @@ ROUND = 200
 EpsilonRule = Callable[[Problem, Spectrum], float]
 
 
-class Setup:
-    """A problem with its no-component model fitted. The rest is computed when first needed."""
+class Held:
+    """A problem on the host, with one copy of its cells on the device once they are needed."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._device: Problem | None = None
+
+    @property
+    def device(self) -> Problem:
+        """The problem as it now stands."""
+        self._device = refreshed(self._device or on_device(self.problem), self.problem)
+        return self._device
+
+
+class Setup(Held):
+    """A problem with its no-component model fitted."""
 
     def __init__(self, problem: Problem, seed: int) -> None:
+        super().__init__(problem)
         self.seed = seed
-        self._device: Problem | None = None
         self._spectrum: Spectrum | None = None
         #: Column levels that the components must carry, in a model with no intercepts.
         self.level = np.zeros(problem.shape[1])
@@ -44,12 +58,6 @@ class Setup:
             anchored = any(block.anchor is not None for block in problem.blocks)
             design = problem.column_design
             self.level = levels if anchored else levels - design @ (np.linalg.pinv(design) @ levels)
-
-    @property
-    def device(self) -> Problem:
-        """The problem as it now stands, sharing one device copy of the cells."""
-        self._device = refreshed(self._device or on_device(self.problem), self.problem)
-        return self._device
 
     @property
     def spectrum(self) -> Spectrum:
@@ -121,7 +129,7 @@ def has_common_scale(problem: Problem) -> bool:
     return len(problem.blocks) == 1 and family.quadratic and np.size(family.weight) == 1
 
 
-def bregman_sums(setup: Setup, factors: Factors | None) -> np.ndarray:
+def bregman_sums(setup: Held, factors: Factors | None) -> np.ndarray:
     """Half the deviance and the ε term, at `factors` or else under the no-component model."""
     problem = setup.problem
     if exact.applies(problem):
@@ -132,11 +140,9 @@ def bregman_sums(setup: Setup, factors: Factors | None) -> np.ndarray:
     return sums(setup.device, factors, True) / unit
 
 
-def deviance_path(
-    setup: Setup, factors: Factors, deviance: float, orthogonal: bool = True
-) -> np.ndarray:
+def deviance_path(setup: Held, factors: Factors, orthogonal: bool = True) -> np.ndarray:
     """(k + 1,): the deviance with no components, then with the first 1, 2, …, k fitted axes."""
-    problem, k = setup.problem, factors.rank
+    problem, k, deviance = setup.problem, factors.rank, 2 * bregman_sums(setup, factors)[0]
     if orthogonal and exact.applies(problem) and problem.epsilon == 0:
         squares = axes.singular_values(factors, problem.row_weight) ** 2
         return deviance + np.append(np.cumsum(squares[::-1])[::-1], 0.0)

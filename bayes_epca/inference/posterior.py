@@ -90,7 +90,7 @@ class _Run:
         self.rng, *streams = np.random.default_rng(settings.seed).spawn(settings.chains + 1)
         self.chains = [nuts.Chain(np.zeros(0), stream) for stream in streams]
         #: The draws to adapt to, and each chain's latest one.
-        self.typical = Draws(*jax.tree.map(lambda x: np.asarray(x)[None], (mode, problem.free)))
+        self.typical = Draws.single(problem, mode)
         self.latest = self.typical[[0] * settings.chains]
         self.dtype = np.float32 if self.layout.edges[-1] > COMPACT_SIZE else np.float64
         self.kept: list[Draws] = []
@@ -179,7 +179,7 @@ class _Run:
         named = dict(zip(nuts.STATISTICS, np.moveaxis(numbers, -1, 0), strict=True))
         named |= {name: named[name].astype(int) for name in ("n_steps", "tree_depth")}
         outside, diverging = named.pop("left_domain") > 0, named["diverging"] > 0
-        if any(np.isfinite(family.domain).any() for family in self.problem.families):
+        if self.problem.bounded:
             # The density is zero past the edge, so turning back there is exact.
             return named | {"diverging": diverging & ~outside, "left_domain": outside}
         return named | {"diverging": diverging}

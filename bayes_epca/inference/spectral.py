@@ -25,9 +25,8 @@ class Spectrum:
 
     scores: np.ndarray  # (n, k), on the link scale
     loadings: np.ndarray  # (k, d)
-    share: float  # of the residuals' sum of squares, in the k leading directions
+    shares: np.ndarray  # (k,) of the residuals' sum of squares, in each leading direction
     dispersion: float  # the residuals' mean square
-    information: float  # the mean Fisher information of an observed cell
 
 
 @compiled
@@ -80,9 +79,8 @@ def spectrum(problem: Problem, device: Problem, level: np.ndarray, seed: int) ->
     return Spectrum(
         scores=image @ vectors / row_scale[:, None],
         loadings=(probe @ vectors).T * np.sqrt(mass) / column_scale,
-        share=float(values.sum() / energy) if energy > 0 else 0.0,
+        shares=np.maximum(values, 0) / max(energy, 1e-300),
         dispersion=float(energy / observed),
-        information=float(mass / observed),
     )
 
 
@@ -98,8 +96,7 @@ def spectral_start(
         )
         if not level.any():
             return dataclasses.replace(both, scores=scores[:, 1:], loadings=found.loadings)
-        axes, k = diagonalise(both, problem.row_weight), problem.n_components
-        return dataclasses.replace(axes, scores=axes.scores[:, :k], loadings=axes.loadings[:k])
+        return diagonalise(both, problem.row_weight).leading(problem.n_components)
 
     best, least = at(0.0), np.inf
     for step in 0.5 ** np.arange(40):

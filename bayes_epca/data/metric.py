@@ -1,0 +1,96 @@
+"""Generalised PCA: the squared error is tr(Eᵀ M_rows E M_columns) for positive-definite metrics.
+
+With M = L Lᵀ, that is plain PCA of L_rowsᵀ X L_columns. A fit is made there and mapped back.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.data.encoding import with_dispersion
+from bayes_epca.data.table import Table, matched
+from bayes_epca.errors import InputError
+from bayes_epca.inference import exact
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Lower Cholesky factors. None is the identity."""
+
+    rows: np.ndarray | None
+    columns: np.ndarray | None
+
+    def whiten(self, problem: Problem, refit_scale: bool = False) -> Problem:
+        (block, *_), n = problem.blocks, problem.shape[0]
+        weighted = self.rows is not None and np.any(problem.row_weight != 1)
+        if not exact.applies(problem) or block.mu0 is not None or weighted:
+            raise InputError(
+                "A metric mixes the cells, so it needs family='gaussian', mu0='auto', no missing "
+                "cells and no cell weights. Put row weights into row_metric. Impute first if need be."
+            )
+        x = _right(_left(self.rows, exact.target(problem)), self.columns)
+        block = block.replace(x=x, offset=None)
+        if refit_scale and block.dispersion is not None:
+            unset = block.replace(family=block.family.replace(scale=None), dispersion=None)
+            block = with_dispersion(unset, np.ones(n))
+        return problem.replace(
+            blocks=(block,),
+            row_design=_left(self.rows, problem.row_design),
+            column_design=_left(self.columns, problem.column_design),
+            baseline=self.forward(problem.baseline),
+            intercept=problem.intercept and self.rows is None,
+        )
+
+    def forward(self, factors: Factors) -> Factors:
+        return Factors(
+            _left(self.rows, factors.scores),
+            _right(factors.loadings, self.columns),
+            _right(factors.column_coef, self.columns),
+            _left(self.rows, factors.row_coef),
+        )
+
+    def backward(self, factors: Factors) -> Factors:
+        rows, columns = (x if x is None else np.linalg.inv(x) for x in (self.rows, self.columns))
+        return Metric(rows, columns).forward(factors)
+
+
+def _left(root: np.ndarray | None, matrix: np.ndarray) -> np.ndarray:
+    return matrix if root is None else root.T @ matrix
+
+
+def _right(matrix: np.ndarray, root: np.ndarray | None) -> np.ndarray:
+    return matrix if root is None else matrix @ root
+
+
+def checked_metric(table: Table, rows: Any, columns: Any) -> Metric | None:
+    if rows is None and columns is None:
+        return None
+    return Metric(
+        _root(rows, table.rows, table.named_rows, "row_metric"),
+        _root(columns, table.columns, table.named_columns, "column_metric"),
+    )
+
+
+def _root(metric: Any, labels: pd.Index, named: bool, what: str) -> np.ndarray | None:
+    if metric is None:
+        return None
+    for axis in range(min(np.ndim(metric), 2)):
+        metric = matched(metric, labels, named, what, axis)
+    matrix, size = np.asarray(metric, dtype=float), len(labels)
+    if matrix.shape not in ((size,), (size, size)) or not np.isfinite(matrix).all():
+        raise InputError(
+            f"{what} must be a finite ({size}, {size}) matrix or its diagonal, not {matrix.shape}."
+        )
+    matrix = np.diag(matrix) if matrix.ndim == 1 else matrix
+    if np.abs(matrix - matrix.T).max() > 1e-8 * np.abs(matrix).max():
+        raise InputError(f"{what} is not symmetric. If that is rounding, pass (M + M.T) / 2.")
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        raise InputError(
+            f"{what} is not positive definite: its least eigenvalue is "
+            f"{np.linalg.eigvalsh(matrix)[0]:.3g}. Add a little more than that to its diagonal."
+        ) from None

@@ -1,0 +1,127 @@
+"""Choosing the rank, and ε, by cross-validation on held-out cells."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_epca.core.problem import Factors
+from bayes_epca.data import encoding
+from bayes_epca.data.encoding import Sides
+from bayes_epca.data.table import as_table
+from bayes_epca.errors import InputError
+from bayes_epca.estimators import arguments, holdout
+from bayes_epca.estimators.base import BaseEPCA
+from bayes_epca.estimators.point import EPCA
+from bayes_epca.inference import cells, fitting
+from bayes_epca.inference.coordinates import Draws
+
+#: Held-out scores settle long before the optimum does.
+TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True)
+class Selection:
+    """`table` has a line for each rank and ε.
+
+    `score` is the mean log density of a held-out cell, and `se` the standard error of its
+    difference from the highest score. The best rank is the least within one standard error of
+    that; fits that did not converge are left out of the choice.
+    """
+
+    best_rank: int
+    best_epsilon: float | str
+    table: pd.DataFrame
+
+
+def select_rank(
+    estimator: BaseEPCA,
+    X: Any,
+    ranks: Iterable[int] | None = None,
+    *,
+    epsilons: Iterable[float | str] | None = None,
+    folds: int = 5,
+    column_covariates: Any = None,
+    **sides: Any,
+) -> Selection:
+    """Hide each fold of the cells in turn, fit the rest, and score the hidden ones.
+
+    `ranks` defaults to 0 … 8, and `epsilons` to the estimator's own. Other keywords are `fit`'s.
+    A `BayesianEPCA` is searched with its point estimate, at the point estimate's default ε.
+    """
+    template = estimator._point_estimator()
+    table, given = as_table(X), Sides(**sides)
+    coding, full = template._encode(table, given, column_covariates)
+    ranks = range(min(8, arguments.greatest_rank(full)) + 1) if ranks is None else ranks
+    # Strongest axes first, so each fit starts from the leading axes of the one before.
+    descending = sorted({arguments.rank(rank, full) for rank in ranks}, reverse=True)
+    choices = [template.epsilon] if epsilons is None else list(epsilons)
+    if not descending or not choices:
+        raise InputError("ranks and epsilons must each hold at least one value.")
+    for value in choices:
+        if not arguments.is_auto(value):
+            arguments.real("epsilon", value, 0, np.inf, closed=True)
+    folds = arguments.whole("folds", folds, 2, 100)
+    rng = np.random.default_rng(arguments.seed(template.random_state))
+    fold_of = holdout.cell_folds(table.frame.shape, folds, rng)
+
+    grid = list(itertools.product(choices, descending))
+    scores, counts = np.zeros((2, len(grid), full.shape[0]))
+    used, converged = np.zeros(len(grid)), np.ones(len(grid), dtype=bool)
+    with arguments.progress_bars(template.progress) as stage:
+        tick = stage("cross-validating", None)
+        for fold in range(folds):
+            seen = encoding.new_rows(
+                coding, full, holdout.hide(table, fold_of == fold), given, same_rows=True
+            )
+            start: Factors | None = None
+            for index, (epsilon, rank) in enumerate(grid):
+                setup = EPCA(**template.get_params() | {"epsilon": epsilon})._setup(seen, rank)
+                # Dropping an axis could leave a bounded domain.
+                warm = start is not None and start.rank > rank and not full.bounded
+                start = start.leading(rank) if start is not None and warm else None
+                mode = fitting.fit_mode(setup, TOLERANCE, template.max_iter, tick, start)
+                start, fitted = mode.factors, full.at_dispersions(setup.problem.free)
+                score, count = cells.held_out_scores(fitted, seen, Draws.single(fitted, start))
+                scores[index] += score
+                counts[index] += count
+                used[index] += float(setup.problem.epsilon) / folds
+                converged[index] &= mode.converged
+    return _choose(grid, scores, counts[0], full.row_weight, used, converged)
+
+
+def _choose(
+    grid: list[tuple[Any, int]],
+    scores: np.ndarray,
+    counts: np.ndarray,
+    weight: np.ndarray,
+    used: np.ndarray,
+    converged: np.ndarray,
+) -> Selection:
+    """`scores` (fits, n) and `counts` (n,) are totals by row. Rows are the independent units."""
+    size = counts @ weight
+    means = scores @ weight / size
+    usable = converged & np.isfinite(means)
+    if not usable.any():
+        raise InputError(
+            "No fit converged, so no rank can be chosen. Try a larger epsilon or max_iter."
+        )
+    top = int(np.argmax(np.where(usable, means, -np.inf)))
+    gaps = scores - scores[top] - (means - means[top])[:, None] * counts
+    errors = np.sqrt(gaps**2 @ weight) / size
+    table = pd.DataFrame(
+        {
+            "rank": [rank for _, rank in grid],
+            "epsilon": used,
+            "score": means,
+            "se": errors,
+            "converged": converged,
+        }
+    )
+    close = table[usable & (means + errors >= means[top])]
+    best = close.sort_values(["rank", "score"], ascending=[True, False]).index[0]
+    ordered = table.sort_values(["rank", "epsilon"], ignore_index=True)
+    return Selection(grid[best][1], grid[best][0], ordered)

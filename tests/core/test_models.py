@@ -1,0 +1,108 @@
+"""The public models under plain NumPyro, and the shipped sampler against other methods."""
+
+import jax
+import numpy as np
+import numpyro
+import pytest
+import scipy.special
+import scipy.stats
+from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO, init_to_value
+from numpyro.infer.autoguide import AutoDelta
+
+import bayes_epca as be
+from bayes_epca.inference import gauge
+from tests.monte_carlo import largest_z, mean_and_error, theta_draws
+from tests.simulate import planted
+
+# Each test makes under 400 comparisons, so |z| > 4.5 has a chance below 0.3%.
+Z = 4.5
+
+
+@pytest.mark.compat
+@pytest.mark.parametrize("family", ["gaussian", "bernoulli", "binomial", "poisson"])
+def test_plain_svi_with_adam_reaches_the_same_optimum(family):
+    X = planted(family.replace("binomial", "bernoulli"), missing=0.1)[0]
+    if family == "binomial":
+        X, family = X + planted("bernoulli")[0] * (np.arange(12) % 2), be.families.Binomial(3)
+    fit = be.EPCA(2, family).fit(X)
+    rng = np.random.default_rng(0)
+    start = {"scores": rng.normal(0, 0.1, (40, 2)), "loadings": rng.normal(0, 0.1, (2, 12))}
+    start["column_coef"] = np.zeros((1, 12))
+    guide = AutoDelta(be.map_model, init_loc_fn=init_to_value(values=start))
+    adam = numpyro.optim.Adam(lambda step: 0.05 * 0.999**step)
+
+    @jax.jit
+    def run(problem):
+        svi = SVI(be.map_model, guide, adam, Trace_ELBO())
+        return svi.run(jax.random.key(0), 6000, problem, progress_bar=False).params
+
+    found = guide.median(run(fit.problem_))
+    theta = found["scores"] @ found["loadings"] + found["column_coef"]
+    np.testing.assert_allclose(theta, fit.fitted("natural"), atol=2e-3)
+
+
+def moments(theta):
+    """Cells of Θ, their squares, and the singular values of its interaction."""
+    centred = theta - theta.mean(axis=-1, keepdims=True)
+    values = np.linalg.svd(centred - centred.mean(axis=-2, keepdims=True), compute_uv=False)
+    cells = theta.reshape(*theta.shape[:-2], -1)
+    return np.concatenate([cells, (cells - cells.mean(axis=(0, 1))) ** 2, values[..., :2]], axis=-1)
+
+
+@pytest.fixture(scope="module", params=["tall", "wide"])
+def plain(request):
+    """A table, and its posterior from NumPyro's own NUTS on `model`."""
+    X = planted("poisson", 14, 9, signal=0.9, missing=0.05, seed=3)[0]
+    X = X if request.param == "tall" else X.T
+    estimator = be.BayesianEPCA(2, "poisson", row_effect=True, epsilon=0.05, draws=1500)
+    with jax.enable_x64(True):
+        mcmc = MCMC(
+            NUTS(be.model, target_accept_prob=0.9),
+            num_warmup=500,
+            num_samples=5000,
+            progress_bar=False,
+        )
+        mcmc.run(jax.random.key(0), estimator.prepare(X))
+        draws = jax.tree.map(np.asarray, mcmc.get_samples())
+    theta = draws["scores"] @ draws["loadings"] + draws["column_coef"] + draws["row_coef"]
+    return X, estimator, mean_and_error(moments(theta[None]))
+
+
+@pytest.mark.parametrize("strong", [0, 1, 2])
+def test_every_gauge_gives_the_posterior_of_plain_nuts(plain, strong, monkeypatch):
+    X, estimator, expected = plain
+    for name in ("strong_at_mode", "strong_in_draws"):
+        monkeypatch.setattr(gauge, name, lambda *_: (np.arange(2) < strong) * 1.0)
+    found = mean_and_error(moments(theta_draws(estimator.fit(X))))
+    assert largest_z(found, expected) < Z
+
+
+def frames(rng, count, size, rank):
+    q, r = np.linalg.qr(rng.normal(size=(count, size, rank)))
+    return q * np.sign(np.einsum("...ii->...i", r))[:, None, :]
+
+
+@pytest.mark.compat
+def test_nuts_agrees_with_importance_sampling_from_the_stated_prior():
+    X, epsilon, count = np.array([[1, 0, 1], [1, 1, 0], [0, np.nan, 1], [0, 0, 0.0]]), 1.0, 400_000
+    rng, proposal = np.random.default_rng(0), scipy.stats.t(5, scale=1.8)
+    core = proposal.rvs((count, 2, 2), rng)
+    theta = frames(rng, count, 4, 2) @ core @ frames(rng, count, 3, 2).mT
+    softplus = np.logaddexp(0, theta)
+    log_weight = np.nansum(X * theta - softplus, axis=(1, 2)) - proposal.logpdf(core).sum(
+        axis=(1, 2)
+    )
+    log_weight += epsilon * np.sum(0.4 * theta - softplus, axis=(1, 2))
+    weight = scipy.special.softmax(log_weight)
+
+    def summaries(theta):
+        cells = theta.reshape(*theta.shape[:-2], -1)
+        return np.concatenate(
+            [cells, cells**2, np.linalg.svd(theta, compute_uv=False)[..., :2]], -1
+        )
+
+    values = summaries(theta)
+    mean = weight @ values
+    expected = mean, np.sqrt(weight**2 @ (values - mean) ** 2)
+    fit = be.BayesianEPCA(2, "bernoulli", epsilon=epsilon, mu0=0.4, fit_intercept=False, draws=3000)
+    assert largest_z(mean_and_error(summaries(theta_draws(fit.fit(X)))), expected) < Z

@@ -1,0 +1,79 @@
+import jax
+import numpy as np
+import pytest
+from numpyro.infer.util import log_density
+from scipy.special import gammaln
+
+import bayes_epca as be
+from bayes_epca.core import sweep
+from bayes_epca.core.objective import curvature, objective
+from bayes_epca.core.problem import Factors
+from bayes_epca.inference.device import cell_dtype, on_device
+from tests.simulate import planted
+
+pytestmark = pytest.mark.compat
+N, D, K, EPSILON, MU0 = 23, 7, 2, 0.3, 1.5
+
+
+@pytest.fixture(scope="module")
+def case():
+    rng = np.random.default_rng(0)
+    X = planted("poisson", N, D, missing=0.2)[0]
+    sides = {
+        "sample_weight": rng.uniform(0, 2, N),
+        "cell_weight": rng.uniform(0, 2, (N, D)),
+        "offset": rng.normal(0, 0.3, (N, D)),
+    }
+    problem = be.EPCA(K, "poisson", epsilon=EPSILON, mu0=MU0, row_effect=True).prepare(X, **sides)
+    factors = Factors(*(rng.normal(0, 0.5, shape) for shape in ((N, K), (K, D), (1, D), (N, 1))))
+    theta = factors.scores @ factors.loadings + factors.column_coef + factors.row_coef
+    return problem, factors, theta + sides["offset"], X, sides
+
+
+def pooled(X, sides):
+    """Each cell's number of observations, and their sum."""
+    weight, row = sides["cell_weight"] * ~np.isnan(X), sides["sample_weight"][:, None]
+    return row * (weight + EPSILON), row * (weight * np.nan_to_num(X) + EPSILON * MU0)
+
+
+@pytest.mark.parametrize("chunk_cells", [10**6, 35])
+def test_value_gradient_and_curvature_match_numpy_in_any_chunks(case, chunk_cells, monkeypatch):
+    problem, factors, theta, X, sides = case
+    monkeypatch.setattr(sweep, "CHUNK_CELLS", chunk_cells)
+    with jax.enable_x64(True):
+        device = on_device(problem)
+        value, slope = jax.jit(jax.value_and_grad(lambda f: objective(device, f)))(factors)
+        rows, columns = jax.jit(lambda f: curvature(device, f, np.array(0.0)))(factors)
+    mass, total = pooled(X, sides)
+    residual, information = mass * np.exp(theta) - total, mass * np.exp(theta)
+    assert float(value) == pytest.approx(np.sum(information - total * theta), rel=1e-12)
+    np.testing.assert_allclose(slope.scores, residual @ factors.loadings.T, rtol=1e-9)
+    np.testing.assert_allclose(slope.loadings, factors.scores.T @ residual, rtol=1e-9)
+    np.testing.assert_allclose(slope.row_coef[:, 0], residual.sum(axis=1), rtol=1e-9)
+    left, right = (
+        np.column_stack([x, np.ones(len(x))]) for x in (factors.scores, factors.loadings.T)
+    )
+    by_row = np.einsum("ij,ja,jb->iab", information / sides["sample_weight"][:, None], right, right)
+    np.testing.assert_allclose(rows, by_row, rtol=1e-9)
+    np.testing.assert_allclose(
+        columns, np.einsum("ij,ia,ib->jab", information, left, left), rtol=1e-9
+    )
+
+
+def test_the_public_model_is_the_likelihood_times_the_conjugate_prior(case):
+    problem, factors, theta, X, sides = case
+    with jax.enable_x64(True):
+        density = jax.jit(lambda p: log_density(be.map_model, (problem,), {}, p)[0])(vars(factors))
+    mass, total = pooled(X, sides)
+    weight = sides["sample_weight"][:, None] * sides["cell_weight"]
+    expected = np.sum(total * theta - mass * np.exp(theta)) - np.nansum(weight * gammaln(X + 1))
+    assert float(density) == pytest.approx(expected, rel=1e-12)
+
+
+def test_single_precision_is_kept_for_tables_that_can_bear_it():
+    counts = np.random.default_rng(0).poisson(2, (500, 400))
+    dtypes = [
+        cell_dtype(be.EPCA(0, "poisson", epsilon=1).prepare(X))
+        for X in (counts[:50], counts, counts * 100_000)
+    ]
+    assert dtypes == [np.float64, np.float32, np.float64]
