@@ -48,6 +48,8 @@ def identifiers(frame: pd.DataFrame, first: pd.Series, options: Options) -> list
     """The columns that identify rows, with the best label first. `first` is column 1 as typed."""
     if isinstance(options.label, str):
         require([options.label], frame.columns)
+    elif options.label is False or frame.shape[1] == 1:
+        return []
     # Only a column near an edge is judged by its values: a wide table has chance look-alikes.
     edges = {*frame.columns[:2], frame.columns[-1]}
     found = [
@@ -61,8 +63,6 @@ def identifiers(frame: pd.DataFrame, first: pd.Series, options: Options) -> list
             options.label,
             *(name for name in found if name != options.label and _is_id(frame[name])),
         ]
-    if options.label is False:
-        return []
     if leading not in found and leading not in options.columns:
         if _is_padded(first):
             found.insert(0, leading)
@@ -77,7 +77,7 @@ def identifiers(frame: pd.DataFrame, first: pd.Series, options: Options) -> list
 
 def _identifies(column: pd.Series, at_edge: bool) -> bool:
     if _is_text(column):
-        return _is_id(column) or column.nunique() > max(0.8 * len(column), 1)
+        return _is_id(column) or column.nunique() > 0.8 * len(column)
     return _is_id(column) if at_edge else bool(_ID.fullmatch(str(column.name))) and _is_id(column)
 
 

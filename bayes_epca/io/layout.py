@@ -41,8 +41,9 @@ def find_table(lines: list[Line], options: Options) -> tuple[list[str] | None, n
         return None, np.vstack([np.array(first, dtype=object), grid])
     if 2 * words[0, numeric].sum() > max(numeric.sum(), 2):
         raise InputError(
-            f"Lines {lines[0].number} and {body[0].number} both hold text above columns of numbers, "
-            f"like a second header or a row of units. Leave one out, as with skip_lines={body[0].number}."
+            f"Lines {lines[0].number} and {body[0].number} both hold text above columns of "
+            "numbers, like a second header or a row of units. Leave one out, as with "
+            f"skip_lines={body[0].number}."
         )
     if first[0].startswith("# "):
         first[0] = first[0][2:]

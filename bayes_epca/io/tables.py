@@ -93,7 +93,8 @@ def _arranged(frame: pd.DataFrame, as_typed: pd.DataFrame, kind: str, options: O
         index = pd.Index([cells.clean(str(cell)) for cell in as_typed[label]], name=label or None)
         if not options.columns and (others := [x for x in others if x not in options.drop]):
             tell(
-                f"Left out {some(others)} as ID or row-number column(s). To fit one, list it in columns=NAMES."
+                f"Left out {some(others)} as ID or row-number column(s). To fit one, list it in "
+                "columns=NAMES."
             )
     frame = frame.set_axis(index)
     data = frame.drop(columns=identifiers)
@@ -117,8 +118,8 @@ def _arranged(frame: pd.DataFrame, as_typed: pd.DataFrame, kind: str, options: O
             cell for cell in data[text[0]].dropna() if not isinstance(cell, float | np.number)
         )
         raise InputError(
-            f"The file's column(s) {some(text)} hold text, such as {stray!r}, and would become rows. "
-            f"Correct them, or leave them out with drop={text[0]!r}."
+            f"The file's column(s) {some(text)} hold text, such as {stray!r}, and would become "
+            f"rows. Correct them, or leave them out with drop={text[0]!r}."
         )
     turned = data.T.infer_objects().set_axis(labels.distinct(map(str, index)), axis=1)
     return Source(select(turned, side(False)), kind, True)

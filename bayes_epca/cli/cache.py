@@ -1,0 +1,19 @@
+"""JAX's cache of compiled code, which is process-wide and so is only for the command line."""
+
+import contextlib
+import os
+
+import platformdirs
+
+
+def keep_compiled_code() -> None:
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:
+        with contextlib.suppress(OSError):
+            folder = platformdirs.user_cache_path("bayes-epca") / "jax"
+            # Whoever can write here can run code as this user.
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,0 +1,94 @@
+"""From the model's options to an estimator and the arguments of its `fit`."""
+
+import dataclasses
+from typing import Any
+
+import pandas as pd
+
+from bayes_epca import families
+from bayes_epca.cli.inputs import Inputs, listed
+from bayes_epca.cli.options import Job, Model
+from bayes_epca.data.table import as_table, cell_array
+from bayes_epca.errors import InputError
+from bayes_epca.io.labels import require
+
+
+def prepare(inputs: Inputs, job: Job) -> tuple[pd.DataFrame, dict[str, Any], dict[str, Any]]:
+    """The table, the estimator's parameters and `fit`'s keywords."""
+    model, keywords = job.model, inputs.sides(job.sides)
+    keywords["sample_weight"] = inputs.one_for_each_row(job.weights, "--weights")
+    if job.column_covariates:
+        keywords["column_covariates"] = inputs.side_file(job.column_covariates)
+    table = inputs.table
+    inputs.announce(table)
+    parameters = given(
+        family=_family(model, keywords.pop("trials", None), table),
+        epsilon=model.epsilon,
+        mu0=model.mu0,
+        fit_intercept=not model.no_intercept,
+        row_effect=model.row_effect,
+        standardize=model.standardize,
+        random_state=model.seed,
+    )
+    return table, parameters, keywords
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """Options that were left out keep the library's defaults."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _family(model: Model, trials: Any, table: pd.DataFrame) -> Any:
+    if trials is not None and not isinstance(trials, int):
+        if model.column_family and trials.ndim > 1:
+            raise InputError("With --column-family, give --trials as one number or one column.")
+        trials = cell_array(trials, as_table(table), "--trials")
+    levels = model.levels and _levels(model.levels)
+    settings = given(trials=trials, link=model.link, total=model.total, levels=levels)
+    default = _member(model.family or "gaussian", settings)
+    chosen = {}
+    for text in model.column_family or ():
+        columns, separator, name = text.partition("=")
+        if not separator:
+            raise InputError(
+                f"--column-family takes COLUMN=FAMILY, as in sex=bernoulli, not {text!r}."
+            )
+        names = listed([columns])
+        require(names, table.columns.astype(str))
+        chosen |= dict.fromkeys(names, _member(name, settings))
+    mapping = {column: chosen.get(str(column), default) for column in table.columns}
+    for setting in settings:
+        if not any(setting in _settings(member) for member in [default, *chosen.values()]):
+            takers = [name for name, kind in families.BY_NAME.items() if setting in _settings(kind)]
+            raise InputError(
+                f"--{setting} is for the family {' or '.join(takers)}. Add it, or leave this out."
+            )
+    return mapping if chosen else default if model.family else None
+
+
+def _member(text: str, settings: dict[str, Any]) -> families.Family:
+    """From `name`, `binomial:20` or `ordinal:low,high`."""
+    name, _, detail = text.partition(":")
+    family = families.resolve(name.strip())
+    own = {key: value for key, value in settings.items() if key in _settings(family)}
+    if detail and "levels" in _settings(family):
+        own["levels"] = _levels(detail)
+    elif detail.isdecimal() and "trials" in _settings(family):
+        own["trials"] = int(detail)
+    elif detail:
+        raise InputError(
+            f"In {text!r}, only levels or a number of binomial trials may follow the colon."
+        )
+    return family.replace(**own)
+
+
+def _settings(family: Any) -> set[str]:
+    return {field.name for field in dataclasses.fields(family)}
+
+
+def _levels(text: str) -> tuple[Any, ...]:
+    levels = listed([text])
+    try:
+        return tuple(map(float, levels))
+    except ValueError:
+        return tuple(levels)

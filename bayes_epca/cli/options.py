@@ -1,0 +1,195 @@
+"""The options, in the groups that `--help` shows."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+_reading = partial(Option, rich_help_panel="Reading the file")
+_model = partial(Option, rich_help_panel="The model")
+_side = partial(Option, rich_help_panel="Side inputs: a file, or for rows also columns of FILE")
+_result = partial(Option, rich_help_panel="Results")
+_sampler = partial(Option, rich_help_panel="The sampler")
+
+File = Annotated[
+    Path,
+    Argument(
+        metavar="FILE",
+        help="Delimited text, .xlsx, .parquet, .npy, .npz, .mtx, .h5ad or a 10x folder.",
+    ),
+]
+Rank = Annotated[
+    float,
+    _model(
+        "-k",
+        "--components",
+        metavar="K",
+        help="How many components, or a share of the deviance such as 0.9.",
+    ),
+]
+Force = Annotated[bool, _result("--force", help="Replace results that already exist.")]
+MaxIter = Annotated[int | None, _model(metavar="N", help="The most gradients to spend on a fit.")]
+ColumnCovariates = Annotated[
+    Path | None, _side(metavar="FILE", help="Covariates with a line for each column.")
+]
+Weights = Annotated[
+    str | None, _side(metavar="SOURCE", help="A weight for each row; 2 counts it twice.")
+]
+
+
+@dataclass(frozen=True)
+class Reading:
+    transpose: Annotated[
+        bool | None,
+        _reading(
+            help="Fit the file's columns as rows. The default for 10x, QIIME and featureCounts."
+        ),
+    ] = None
+    label: Annotated[str | None, _reading(metavar="COL", help="The column of row labels.")] = None
+    no_label: Annotated[bool, _reading("--no-label", help="Every column is data.")] = False
+    columns: Annotated[
+        list[str] | None, _reading(metavar="A,B", help="Keep only these columns.")
+    ] = None
+    drop: Annotated[list[str] | None, _reading(metavar="A,B", help="Leave these columns out.")] = (
+        None
+    )
+    missing: Annotated[
+        list[str] | None, _reading(metavar="A,B", help="More codes for a missing cell.")
+    ] = None
+    encoding: Annotated[str, _reading(metavar="NAME", help="Of text, such as cp1252.")] = "utf-8"
+    delimiter: Annotated[
+        str | None, _reading(metavar="CHAR", help="A character, tab or space.")
+    ] = None
+    decimal: Annotated[str | None, _reading(metavar="CHAR", help="The decimal mark, . or ,")] = None
+    header: Annotated[bool | None, _reading(help="Whether the first line names the columns.")] = (
+        None
+    )
+    skip_lines: Annotated[list[str] | None, _reading(metavar="1,2", help="Lines to leave out.")] = (
+        None
+    )
+    sheet: Annotated[str | None, _reading(metavar="NAME", help="The sheet of a workbook.")] = None
+    layer: Annotated[
+        str | None, _reading(metavar="NAME", help="The .h5ad layer or .npz array.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Model:
+    family: Annotated[
+        str | None,
+        _model(
+            metavar="NAME",
+            help="gaussian (the default), bernoulli, binomial, poisson, negative_binomial, gamma, "
+            "continuous_bernoulli, pareto, weibull, inverse_gaussian, beta, ordinal, categorical "
+            "or multinomial.",
+        ),
+    ] = None
+    column_family: Annotated[
+        list[str] | None,
+        _model(
+            metavar="A,B=NAME",
+            help="Another family for some columns; repeat it for others. Levels or trials follow a "
+            "colon: size=ordinal:small,large or hits=binomial:20.",
+        ),
+    ] = None
+    levels: Annotated[str | None, _model(metavar="A,B", help="Ordinal levels, lowest first.")] = (
+        None
+    )
+    link: Annotated[
+        Literal["log", "canonical"] | None,
+        _model(help="For gamma, negative_binomial, pareto, weibull and inverse_gaussian."),
+    ] = None
+    total: Annotated[
+        float | None, _model(metavar="N", help="How many counts a multinomial row is worth.")
+    ] = None
+    standardize: Annotated[
+        bool, _model("--standardize", help="Scale Gaussian columns to unit variance.")
+    ] = False
+    row_effect: Annotated[
+        bool, _model("--row-effect", help="Give each row its own level, such as depth.")
+    ] = False
+    no_intercept: Annotated[
+        bool, _model("--no-intercept", help="Do not give each column its own level.")
+    ] = False
+    epsilon: Annotated[
+        float | None,
+        _model(metavar="X", help="The prior's weight in each cell. Automatic by default."),
+    ] = None
+    mu0: Annotated[
+        float | None, _model(metavar="X", help="The prior's mean. Automatic by default.")
+    ] = None
+    seed: Annotated[int, _model(metavar="N", help="The random seed.")] = 0
+
+
+@dataclass(frozen=True)
+class Sides:
+    """What new rows must bring if the fit had it."""
+
+    row_covariates: Annotated[
+        str | None, _side(metavar="SOURCE", help="Covariates to adjust for.")
+    ] = None
+    offset: Annotated[
+        str | None, _side(metavar="SOURCE", help="On the link scale, for each row or each cell.")
+    ] = None
+    trials: Annotated[
+        str | None,
+        _side(
+            metavar="N|SOURCE", help="Binomial trials: one number, or for each row or each cell."
+        ),
+    ] = None
+
+
+@dataclass(frozen=True)
+class Results:
+    out: Annotated[Path, _result(metavar="DIR", help="The folder for the results.")]
+    color: Annotated[
+        str | None,
+        _result(
+            "--color",
+            "--colour",
+            metavar="SOURCE",
+            help="Colour the rows by COL, FILE or FILE:COL.",
+        ),
+    ] = None
+    rotate: Annotated[
+        Literal["varimax", "promax"] | None, _result(help="Rotate the components.")
+    ] = None
+    anchor: Annotated[
+        list[str] | None,
+        _result(
+            metavar="ROW[=K]", help="Make this row positive on component K, or 1; -K for negative."
+        ),
+    ] = None
+    impute: Annotated[bool, _result("--impute", help="Also write imputed.csv.")] = False
+    force: Force = False
+
+
+@dataclass(frozen=True)
+class Sampler:
+    chains: Annotated[int | None, _sampler(metavar="N", help="How many chains; 4 by default.")] = (
+        None
+    )
+    draws: Annotated[
+        int | None, _sampler(metavar="N", help="For each chain; by default, until converged.")
+    ] = None
+    warmup: Annotated[int | None, _sampler(metavar="N", help="Tuning draws for each chain.")] = None
+    target_accept: Annotated[
+        float | None, _sampler(metavar="X", help="Nearer 1 takes smaller steps.")
+    ] = None
+    max_tree_depth: Annotated[
+        int | None, _sampler(metavar="N", help="Caps a draw at 2^N gradients.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to read, and which model to give it."""
+
+    file: Path
+    reading: Reading
+    sides: Sides
+    model: Model = Model()
+    weights: str | None = None
+    column_covariates: Path | None = None

@@ -1,0 +1,98 @@
+"""What each command does."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import typer
+
+import bayes_epca as be
+from bayes_epca.cli import folder
+from bayes_epca.cli.inputs import Inputs, whole_numbers
+from bayes_epca.cli.messages import reworded
+from bayes_epca.cli.model import given, prepare
+from bayes_epca.cli.options import Job, Results
+from bayes_epca.data.table import matched, some
+from bayes_epca.errors import InputError
+from bayes_epca.io.writing import write_csv
+
+
+def estimate(kind: Any, k: float, settings: dict[str, Any], job: Job, results: Results) -> None:
+    inputs = Inputs(job.file, job.reading)
+    color = inputs.one_for_each_row(results.color, "--color")
+    table, parameters, keywords = prepare(inputs, job)
+    estimator = kind(int(k) if k.is_integer() else k, **parameters, **given(**settings))
+    _finish(estimator, table, keywords, color, results)
+
+
+def demo(results: Results) -> None:
+    from sklearn.datasets import load_wine
+
+    wine = load_wine(as_frame=True)
+    table = wine.data.rename(index=lambda row: f"wine{row + 1:03}").rename_axis("wine")
+    cultivar = wine.target.set_axis(table.index).map(lambda code: f"cultivar {code + 1}")
+    typer.echo(
+        f"The demo: {table.shape[1]} chemical measurements of {len(table)} Italian wines, from "
+        "scikit-learn.\nAll are positive, so the family is gamma. The fit does not see the "
+        "cultivars that colour the report.\nSampling; the first run also compiles the model."
+    )
+    _finish(be.BayesianEPCA(2, family="gamma"), table, {}, cultivar.rename("cultivar"), results)
+
+
+def transform(model: Path, job: Job, out: Path, force: bool) -> None:
+    estimator = be.load(model)
+    # The model says which columns are data, which a few new rows could not show.
+    inputs = Inputs(job.file, job.reading, getattr(estimator, "feature_names_in_", ()))
+    keywords, table = inputs.sides(job.sides), inputs.table
+    inputs.announce(table)
+    scores = estimator.transform(table, **keywords)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_csv(pd.DataFrame(scores, table.index, estimator.component_labels_), out, force)
+    typer.echo(f"Wrote {out}.")
+
+
+def rank(job: Job, ranks: str | None, folds: int, max_iter: int | None) -> None:
+    tried = whole_numbers([ranks], "--ranks") if ranks else None
+    table, parameters, keywords = prepare(Inputs(job.file, job.reading), job)
+    estimator = be.EPCA(**parameters, **given(max_iter=max_iter))
+    selection = be.select_rank(estimator, table, tried, folds=folds, **keywords)
+    typer.echo(selection.table.to_string(float_format="{:.4g}".format))
+    typer.echo(f"Best rank: {selection.best_rank}")
+
+
+def _finish(
+    estimator: Any, table: pd.DataFrame, keywords: dict[str, Any], color: Any, results: Results
+) -> None:
+    # These are used only after the fit, but a mistake in them should not cost the whole run.
+    anchors = dict(
+        _anchor(text, table.index, estimator.n_components) for text in results.anchor or ()
+    )
+    color = matched(color, table.index, not isinstance(table.index, pd.RangeIndex), "--color")
+    if color is not None and len(color) != len(table):
+        raise InputError(f"--color has {len(color)} lines, but the table has {len(table)} rows.")
+
+    estimator.fit(table, **keywords)
+    if results.rotate:
+        estimator = estimator.rotate(results.rotate)
+    if anchors:
+        estimator = estimator.anchor(anchors)
+    typer.echo(f"\n{reworded(estimator.summary())}\n")
+    names = folder.write(estimator, results.out, color, results.impute, results.force)
+    typer.echo(f"Wrote {', '.join(names)} to {results.out}.")
+    if not estimator.converged_:
+        typer.echo("The run did not converge, so these results are not to be relied on.")
+
+
+def _anchor(text: str, rows: pd.Index, k: float) -> tuple[Any, int]:
+    labels = rows.astype(str)
+    numbered = text not in labels and re.fullmatch(r"(.*)=([+-]?\d+)", text)
+    label, component = (numbered[1], int(numbered[2])) if numbered else (text, 1)
+    found = rows[labels == label]
+    if len(found) != 1:
+        raise InputError(
+            f"--anchor must name one row, but {len(found)} are {label!r}. Rows: {some(rows)}."
+        )
+    if not component or (isinstance(k, int) and abs(component) > k):
+        raise InputError(f"--anchor {text!r} names no component. They are numbered from 1 to {k}.")
+    return found[0], component
