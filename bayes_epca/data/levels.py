@@ -19,6 +19,12 @@ def _plain(values: Any) -> tuple[Any, ...]:
     return tuple(int(v) if isinstance(v, float) and v.is_integer() else v for v in scalars)
 
 
+def _cells(table: Table, position: int) -> pd.Series:
+    """A column as objects. Empty text is missing, as it is in a column of numbers."""
+    cells = table.frame.iloc[:, position].astype(object)
+    return cells.mask(cells.isin([""]))
+
+
 def checked(levels: Any, kind: str, column: Any) -> tuple[Any, ...]:
     levels = _plain(levels)
     if len(set(levels)) < len(levels) or not 2 <= len(levels) <= MOST_LEVELS[kind]:
@@ -34,7 +40,8 @@ def categorical_levels(table: Table, position: int) -> tuple[Any, ...]:
     column = table.frame.iloc[:, position]
     if isinstance(column.dtype, pd.CategoricalDtype):
         return _plain(column.cat.categories)
-    return tuple(sorted(_plain(column.dropna().unique()), key=lambda v: (isinstance(v, str), v)))
+    seen = _plain(_cells(table, position).dropna().unique())
+    return tuple(sorted(seen, key=lambda value: (isinstance(value, str), value)))
 
 
 def stated_order(table: Table, position: int) -> tuple[Any, ...] | None:
@@ -42,9 +49,10 @@ def stated_order(table: Table, position: int) -> tuple[Any, ...] | None:
     column = table.frame.iloc[:, position]
     if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
         return _plain(column.cat.categories)
-    if pd.to_numeric(column.astype(object), errors="coerce").count() < column.count():
+    cells = _cells(table, position).dropna()
+    if pd.to_numeric(cells, errors="coerce").isna().any():
         raise InputError(
-            f"Column {show(column.name)} is ordinal text ({some(column.dropna().unique())}), whose "
+            f"Column {show(column.name)} is ordinal text ({some(cells.unique())}), whose "
             "order is unknown. Use Ordinal(levels=[…]) from lowest to highest, or an ordered "
             "pandas Categorical."
         )
@@ -54,7 +62,7 @@ def stated_order(table: Table, position: int) -> tuple[Any, ...] | None:
 def shared_scale(table: Table, positions: np.ndarray) -> tuple[int, ...]:
     """Every whole number from the least to the greatest in some numeric columns."""
     values = table.numbers(positions)
-    used = np.unique(values[~np.isnan(values)])
+    used, counts = np.unique(values[~np.isnan(values)], return_counts=True)
 
     def refuse(value: float, problem: str, remedy: str) -> InputError:
         row, column = np.argwhere(values == value)[0]
@@ -66,8 +74,9 @@ def shared_scale(table: Table, positions: np.ndarray) -> tuple[int, ...]:
     if np.any(used % 1):
         raise refuse(used[used % 1 != 0][0], "is not a whole number", "Use the gaussian family")
     for index in np.flatnonzero(np.diff(used) > GAP):
-        below, above = used[: index + 1], used[index + 1 :]
-        odd = below[-1] if len(below) < len(above) else above[0]
+        # The scale is the side with more values or, failing that, with more cells.
+        below, above = ((len(side), side.sum()) for side in np.split(counts, [index + 1]))
+        odd = used[index if below < above else index + 1]
         raise refuse(odd, "lies far from the others", "If it is a missing-value code, make it NaN")
     low, high = (int(used[0]), int(used[-1])) if used.size else (0, 1)
     return tuple(range(low, max(high, low + 1) + 1))
@@ -75,7 +84,7 @@ def shared_scale(table: Table, positions: np.ndarray) -> tuple[int, ...]:
 
 def codes(table: Table, position: int, levels: tuple[Any, ...]) -> np.ndarray:
     """(n,): each cell's position among the levels, or NaN."""
-    cells = table.frame.iloc[:, position].astype(object)
+    cells = _cells(table, position)
     # Levels typed on a command line are text, and so are numbers in a column that holds text.
     lookup = {str(level): at for at, level in enumerate(levels)}
     lookup |= {level: at for at, level in enumerate(levels)}
@@ -88,7 +97,8 @@ def codes(table: Table, position: int, levels: tuple[Any, ...]) -> np.ndarray:
         if at is None:
             row = int((cells == value).to_numpy().argmax())
             raise InputError(
-                f"The value {show(value)} at {table.cell(row, position)} is not one of the column's "
-                f"levels ({some(levels, 12)}). Make it NaN, or fit with levels=[…] that include it."
+                f"The value {show(value)} at {table.cell(row, position)} is not one of its "
+                f"column's levels ({some(levels, 12)}). Make it NaN, or fit with levels=[…] that "
+                "include it."
             )
     return cells.map(found).to_numpy(dtype=float, na_value=np.nan)

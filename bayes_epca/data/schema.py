@@ -4,7 +4,7 @@ A categorical column becomes one model column for each level. Every other stays 
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayes_epca import families
 from bayes_epca.data import levels
-from bayes_epca.data.table import Table, show, some
+from bayes_epca.data.table import Table, matched, show, some
 from bayes_epca.errors import InputError
 from bayes_epca.families import Binomial, Categorical, Family, Gaussian, Multinomial, Ordinal
 from bayes_epca.families.moments import column_means, column_variances
@@ -127,7 +127,8 @@ def check_support(table: Table, group: Group, family: Family, x: np.ndarray) -> 
     raise InputError(
         f"The value {show(x[row, column])} at {table.cell(row, group.sources[column])}{others} is "
         f"outside the {family.name} family, which takes {family.support}. Correct it, make it NaN "
-        f"if it marks a missing cell, or use a family that fits the column: {suggest(x[:, column])}."
+        "if it marks a missing cell, or use a family that fits the column: "
+        f"{suggest(x[:, column])}."
     )
 
 
@@ -150,7 +151,7 @@ def infer_schema(
     groups = tuple(
         group
         for member, sources in _assign(table, family)
-        for group in _split_by_levels(table, member, sources)
+        for group in _split_by_levels(table, _by_label(table, member, sources), sources)
     )
     schema = Schema(table.columns, table.named_columns, groups, np.zeros(0), np.ones(0))
     shift, scale = np.zeros(len(schema.source)), np.ones(len(schema.source))
@@ -198,14 +199,27 @@ def _assign(table: Table, family: Any) -> list[tuple[Family, np.ndarray]]:
     for position, name in enumerate(table.columns):
         member = families.resolve(family[name])
         if isinstance(member, Binomial) and np.shape(member.trials) == (len(table.rows),):
-            member = member.replace(trials=np.asarray(member.trials)[:, None])
-        plain = all(
-            np.ndim(value) == 0 or isinstance(value, tuple) for value in vars(member).values()
-        )
+            member = member.replace(trials=pd.DataFrame(member.trials))
+        plain = all(isinstance(value, Hashable) for value in vars(member).values())
         # Columns share a composition only if they share its object or its name.
         own = isinstance(family[name], Multinomial) or not plain
         found.setdefault(id(family[name]) if own else member, (member, []))[1].append(position)
     return [(member, np.array(positions)) for member, positions in found.values()]
+
+
+def _by_label(table: Table, family: Family, sources: np.ndarray) -> Family:
+    """The family with its pandas parameters in the order of the table's rows and columns."""
+    columns = table.columns[sources], table.named_columns
+    for name, value in vars(family).items():
+        if isinstance(value, pd.DataFrame) and isinstance(family, Binomial):
+            value = matched(value, table.rows, table.named_rows, name)
+            value = matched(value, *columns, name, axis=1) if value.shape[1] > 1 else value
+        elif isinstance(value, pd.Series | pd.DataFrame):
+            value = matched(value, *columns, name)
+        else:
+            continue
+        family = family.replace(**{name: value})
+    return family
 
 
 def _split_by_levels(table: Table, family: Family, sources: np.ndarray) -> list[Group]:

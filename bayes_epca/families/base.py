@@ -40,6 +40,14 @@ def _numpy_in_numpy_out(method: Callable[..., Array]) -> Callable[..., Array]:
     return wrapped
 
 
+def as_numbers(parameter: Any) -> np.ndarray:
+    """A parameter as floats. Anything else is NaN, which fails the family's own check."""
+    try:
+        return np.asarray(parameter, dtype=float)
+    except (TypeError, ValueError):
+        return np.array(np.nan)
+
+
 class Family:
     """An exponential family. Subclasses are frozen pytrees whose fields are its parameters.
 
@@ -222,7 +230,7 @@ class Family:
         given = getattr(self, self.dispersion) if self.dispersion else None
         if given is None:
             return self
-        value = np.asarray(given, dtype=float)
+        value = as_numbers(given)
         if value.shape not in ((), (1,), x.shape[1:]) or not np.all((value > 0) & (value < np.inf)):
             raise InputError(
                 f"The {self.name} family's {self.dispersion} must be one positive number, or one "

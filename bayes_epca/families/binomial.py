@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.special
-import scipy.stats
 from jax.scipy.special import gammaln, xlogy
 
 from bayes_epca._jax import Array, pytree, static
 from bayes_epca.errors import InputError
-from bayes_epca.families.base import Family
+from bayes_epca.families.base import Family, as_numbers
 from bayes_epca.families.moments import inner_means
 from bayes_epca.families.special import sigmoid, softplus
+from bayes_epca.families.tails import Successes
 
 
 @pytree
@@ -48,7 +48,7 @@ class Binomial(Family):
         return jax.random.binomial(key, self.trials, sigmoid(eta))
 
     def frozen(self, eta: np.ndarray) -> Any:
-        return scipy.stats.binom(self.trials, scipy.special.expit(eta))
+        return Successes(eta, self.trials)
 
     def admits(self, x: np.ndarray) -> np.ndarray:
         return (x >= 0) & (x <= self.trials) & (x == np.round(x))
@@ -62,11 +62,11 @@ class Binomial(Family):
                 "The binomial family needs its number of trials: use Binomial(trials=…) in "
                 "Python, or --trials on the command line."
             )
-        trials, (n, m) = np.asarray(self.trials, dtype=float), x.shape
+        trials, (n, m) = as_numbers(self.trials), x.shape
         if trials.shape not in ((), (m,), (n, 1), (n, m)):
             raise InputError(
                 f"trials has shape {trials.shape}, but the binomial cells have shape {x.shape}. "
-                f"Give one number, {m} for the columns, ({n}, 1) for the rows, or one for each cell."
+                f"Give one number, {m} for the columns, ({n}, 1) for the rows, or one per cell."
             )
         if not np.all((trials >= (trials.ndim < 2)) & (trials < np.inf) & (trials % 1 == 0)):
             raise InputError("trials must be positive whole numbers. A single cell may have 0.")

@@ -14,6 +14,7 @@ from bayes_epca.families.dispersion import Dispersion
 from bayes_epca.families.half_line import HalfLine, or_one
 from bayes_epca.families.moments import column_means, column_sums, column_variances, inner_means
 from bayes_epca.families.special import log_rising, sigmoid, softplus
+from bayes_epca.families.tails import Successes
 
 
 @pytree
@@ -38,7 +39,7 @@ class Poisson(Family):
         return -gammaln(x + 1.0)
 
     def sample(self, key: Array, eta: Array) -> Array:
-        return _poisson(key, jnp.exp(eta))
+        return poisson_draws(key, jnp.exp(eta))
 
     def frozen(self, eta: np.ndarray) -> Any:
         return scipy.stats.poisson(np.exp(eta))
@@ -113,10 +114,10 @@ class NegativeBinomial(HalfLine):
     def sample(self, key: Array, eta: Array) -> Array:
         first, second = jax.random.split(key)
         noise = jax.random.gamma(first, self._size, eta.shape) / self._size
-        return _poisson(second, self.mean(eta) * noise)
+        return poisson_draws(second, self.mean(eta) * noise)
 
     def frozen(self, eta: np.ndarray) -> Any:
-        return scipy.stats.nbinom(self._size, self._size / (self._size + self.mean(eta)))
+        return Successes(np.log(self.mean(eta) / self._size), self._size, until=True)
 
     def admits(self, x: np.ndarray) -> np.ndarray:
         return x >= 0
@@ -134,7 +135,7 @@ class NegativeBinomial(HalfLine):
         return Dispersion.pooled(np.clip(size, 0.05, 100), self.per_column)
 
 
-def _poisson(key: Array, mean: Array) -> Array:
+def poisson_draws(key: Array, mean: Array) -> Array:
     """JAX's sampler works in float32, which distorts large counts. Those are nearly normal."""
     small, large = jax.random.split(key)
     counts = jax.random.poisson(small, jnp.minimum(mean, 1e4)).astype(mean.dtype)

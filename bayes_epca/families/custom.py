@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import jax
@@ -11,7 +11,7 @@ import numpy as np
 
 from bayes_epca._jax import Array, compiled, pytree, static
 from bayes_epca.errors import InputError
-from bayes_epca.families.base import Family
+from bayes_epca.families.base import Family, as_numbers
 from bayes_epca.families.special import derivative, invert, unfold
 
 Function = Callable[..., Array]
@@ -28,6 +28,13 @@ class Extras:
     sample: Function | None = None  # (key, θ) → x
     cdf: Function | None = None  # (x, θ) → P(X ≤ x)
     discrete: bool = False
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "Extras":
+        known = [field.name for field in fields(cls)]
+        if unknown := sorted(given.keys() - known):
+            raise InputError(f"Unknown option {unknown[0]!r}. Choose from {', '.join(known)}.")
+        return cls(**given)
 
 
 @pytree
@@ -51,7 +58,7 @@ class Custom(Family):
 
     @property
     def support(self) -> str:  # type: ignore[override]
-        return "numbers from {:g} to {:g}, the range of its mean".format(*self.means)
+        return "numbers from {:g} to {:g} at which its divergence is finite".format(*self.means)
 
     @property
     def domain(self) -> Interval:
@@ -92,7 +99,12 @@ class Custom(Family):
         return function
 
     def admits(self, x: np.ndarray) -> np.ndarray:
-        return (x >= self.means[0]) & (x <= self.means[1])
+        admitted = (x > self.means[0]) & (x < self.means[1])
+        for end, inward in zip(self.means, (1e-9, -1e-9), strict=True):
+            # An end is in the support if F levels off there, as x log x does and −log x does not.
+            if np.any(x == end) and np.ptp(self.conjugate(end + np.array([0, inward]))) < 0.01:
+                admitted |= x == end
+        return admitted
 
     def limits(self) -> Interval:
         return self.means
@@ -160,7 +172,7 @@ class FromDivergence(FromConjugate):
         return invert(self.expected, t, self.interval)
 
     def loss(self, eta: Array, t: Array) -> Array:
-        return self.excess(eta, t) - self.conjugate(t)
+        return self.excess(eta, t)
 
     def excess(self, eta: Array, t: Array) -> Array:
         return self.bregman(_inside(t, self.means), self.expected(eta))
@@ -180,22 +192,25 @@ def from_log_partition(G: Function, *, domain: Interval | None = None, **extras:
     `name`, `log_base(x)`, `sample(key, θ)`, `cdf(x, θ)` and `discrete`.
     """
     domain = _check_convex(G, domain, "The log-partition G")
-    return Custom(G, domain, _range(functools.partial(derivative, G), domain), Extras(**extras))
+    return Custom(G, domain, _range(functools.partial(derivative, G), domain), Extras.of(extras))
 
 
 def from_conjugate(F: Function, *, domain: Interval | None = None, **extras: Any) -> Family:
     """The family whose log-partition has convex conjugate F. `domain` is the range of the mean."""
     means = _check_convex(F, domain, "The conjugate F")
     return FromConjugate(
-        F, _range(functools.partial(derivative, F), means), means, Extras(**extras)
+        F, _range(functools.partial(derivative, F), means), means, Extras.of(extras)
     )
 
 
 def from_divergence(
     B: Function, g: Function, *, domain: Interval | None = None, **extras: Any
 ) -> Family:
-    """The family with Bregman divergence B(x, μ), where μ = g(η) increases on `domain`."""
-    domain = domain or _where_defined(g)
+    """The family with Bregman divergence B(x, μ), where μ = g(η) increases on `domain`.
+
+    Its log density is log_base(x) − B(x, μ).
+    """
+    domain = _interval(g, domain)
     if np.any(np.diff(_evaluate(g, _grid(domain))) < 0):
         raise InputError(
             "g must be increasing. If it is so only on part of the line, give domain=…"
@@ -215,18 +230,32 @@ def from_divergence(
         raise InputError(
             "B is not a Bregman divergence F(x) − F(μ) − F′(μ)(x − μ) for any convex F."
         )
-    return FromDivergence(conjugate, domain, means, Extras(**extras), B, g)
+    return FromDivergence(conjugate, domain, means, Extras.of(extras), B, g)
 
 
 def _evaluate(function: Function, points: np.ndarray) -> np.ndarray:
     try:
-        return compiled(lambda x: function(x) + jnp.zeros_like(x))(points)
+        values = compiled(lambda x: function(x))(points)
     except jax.errors.JAXTypeError as error:
         raise InputError("A custom family's functions must be written with jax.numpy.") from error
+    if np.shape(values) != points.shape:
+        raise InputError(
+            "A custom family's functions must be elementwise: one value for each cell."
+        )
+    return values
 
 
-def _grid(domain: Interval) -> np.ndarray:
-    return _evaluate(lambda u: unfold(u, domain), np.linspace(-0.1, 0.1, 2000))
+def _grid(domain: Interval, reach: float = 0.1) -> np.ndarray:
+    return _evaluate(lambda u: unfold(u, domain), np.linspace(-reach, reach, 2000))
+
+
+def _interval(function: Function, domain: Interval | None) -> Interval:
+    if not callable(function):
+        raise InputError(f"{function!r} must be a function, written with jax.numpy.")
+    ends = as_numbers(_where_defined(function) if domain is None else domain)
+    if ends.shape != (2,) or not ends[0] < ends[1]:
+        raise InputError(f"domain must be (low, high) with low below high, not {domain!r}.")
+    return float(ends[0]), float(ends[1])
 
 
 def _where_defined(function: Function) -> Interval:
@@ -264,14 +293,16 @@ def _range(function: Function, domain: Interval) -> Interval:
 
 
 def _check_convex(function: Function, domain: Interval | None, what: str) -> Interval:
-    domain = domain or _where_defined(function)
-    points = _grid(domain)
+    domain = _interval(function, domain)
+    points = _grid(domain, 0.25)
     bend = _evaluate(lambda x: derivative(functools.partial(derivative, function), x), points)
-    wrong = np.isnan(bend) | (bend < -1e-9)
-    if wrong.any() or np.mean(bend > 0) < 0.9:
-        at = points[np.argmax(wrong if wrong.any() else bend <= 0)]
+    # In the outer parts a convex function may overflow, or be straight to the last digit.
+    inner = np.abs(np.linspace(-0.25, 0.25, len(points))) < 0.1
+    wrong = (inner & np.isnan(bend)) | (np.isfinite(bend) & (bend < -1e-9))
+    if wrong.any() or np.mean(bend[inner] > 0) < 0.9:
+        at = points[np.argmax(wrong if wrong.any() else inner & (bend <= 0))]
         raise InputError(
             f"{what} must be strictly convex, but it is not near {at:.3g}. If it is convex on part "
             "of the line, give that as domain=(low, high)."
         )
-    return float(domain[0]), float(domain[1])
+    return domain

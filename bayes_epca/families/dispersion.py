@@ -1,45 +1,65 @@
 """Estimated dispersions: their unconstrained coordinates and their hyperpriors."""
 
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 
 from bayes_epca._jax import Array, pytree, static
+from bayes_epca.families.moments import column_variances
 
 #: Prior standard deviation of the common log dispersion about its no-component estimate.
 COMMON_SPREAD = 3.0
+#: The common log precision meets a wall this far above it, so that an exact fit stays finite.
+CEILING = 12.0
 
 
 @pytree
 class Dispersion:
     """A positive parameter, centre · exp(u), with one u for the block or one for each column.
 
-    The u are normal about a common level with standard deviation `spread`, which pools the
-    columns. The common level is normal too, and is integrated out.
+    The u are pooled about their mean. In units of `spread`, a column's log precision z has the
+    penalty z² / 2 below the mean, and exp(z) − 1 − z above it. A column of n cells that is fitted
+    exactly then has about n times the common precision, where z² / 2 would allow exp(n / 2).
     """
 
     centre: Array  # (1,) or (m,)
     free: Array  # u now: (1 or m, 1)
     spread: float = static(1.0)
+    sign: int = static(1)  # −1 for a scale, which falls as the precision rises
+    varies: Array = 1.0  # (1 or m,): 0 where the parameter is held at the centre
 
     @classmethod
-    def pooled(cls, guesses: np.ndarray, per_column: bool) -> "Dispersion":
+    def pooled(cls, guesses: np.ndarray, per_column: bool, spread: float = 1.0) -> "Dispersion":
         """For a parameter with no units: all columns are drawn towards one value."""
         logs = np.log(guesses)
         free = (logs - logs.mean())[:, None] / 2 if per_column else np.zeros((1, 1))
-        return cls(np.exp(logs.mean(keepdims=True)), free)
+        return cls(np.exp(logs.mean(keepdims=True)), free, spread)
+
+    def unless_constant(self, x: np.ndarray, weight: np.ndarray) -> "Dispersion":
+        """Hold constant columns, whose likelihood is unbounded and would drag on the others."""
+        varies = column_variances(x, weight) > 0
+        varies = varies if len(self.free) > 1 else varies.any(keepdims=True)
+        return dataclasses.replace(self, varies=varies * 1.0)
 
     def value(self, free: Array) -> Array:
         """The parameter at (…, 1 or m, 1) coordinates."""
-        return self.centre * free.__array_namespace__().exp(free[..., 0])
+        return self.centre * free.__array_namespace__().exp(self.varies * free[..., 0])
 
     def log_prior(self, free: Array) -> Array:
-        common = free.mean()
+        common, z = free.mean(), self._excess(free)
+        pooling = jnp.sum(jnp.where(z > 0, jnp.expm1(z) - z, z**2 / 2))
         variance = COMMON_SPREAD**2 + self.spread**2 / free.size
-        return -0.5 * (jnp.sum((free - common) ** 2) / self.spread**2 + common**2 / variance)
+        wall = jnp.exp(self.sign * common / self.spread - CEILING)
+        return -(pooling + common**2 / variance / 2 + wall)
 
-    def pooling(self) -> float:
+    def pooling(self) -> Array:
         """The curvature of the prior that moving all columns together does not show."""
-        return (len(self.free) > 1) / self.spread**2
+        z = self._excess(np.asarray(self.free))
+        return (len(z) > 1) * np.exp(np.maximum(z, 0)) / self.spread**2
+
+    def _excess(self, free: Array) -> Array:
+        return self.sign * (free - free.mean()) / self.spread
 
 
 @pytree
@@ -59,5 +79,5 @@ class Thresholds(Dispersion):
         change = self.value(free) - self.centre
         return -0.5 * jnp.sum((change - change.mean(axis=1, keepdims=True)) ** 2) / self.spread**2
 
-    def pooling(self) -> float:
+    def pooling(self) -> Array:
         return 0.0

@@ -68,4 +68,5 @@ class Gaussian(Family):
         variance = column_variances(x, weight)
         pooled = variance.mean(keepdims=True) if variance.any() else np.ones(1)
         variance = np.where(variance > 0, variance, pooled) if self.per_column else pooled
-        return Dispersion(np.sqrt(variance), np.zeros((len(variance), 1)), spread=0.5)
+        guess = Dispersion(np.sqrt(variance), np.zeros((len(variance), 1)), spread=0.5, sign=-1)
+        return guess.unless_constant(x, weight)

@@ -26,6 +26,8 @@ def column_means(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
 
 
 def column_variances(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    # Measured from one of its own cells, a constant column has a variance of exactly 0.
+    x = x - x[weight.argmax(axis=0), np.arange(x.shape[1])]
     return column_means((x - column_means(x, weight)) ** 2, weight)
 
 

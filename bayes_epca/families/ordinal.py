@@ -10,7 +10,8 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp
 
 from bayes_epca._jax import Array, pytree, static
-from bayes_epca.families.base import Family
+from bayes_epca.errors import InputError
+from bayes_epca.families.base import Family, as_numbers
 from bayes_epca.families.dispersion import Dispersion, Thresholds
 from bayes_epca.families.special import invert
 
@@ -82,8 +83,13 @@ class Ordinal(Family):
     def bind(self, x: np.ndarray) -> Self:
         if self.thresholds is None:
             return self
-        shape = x.shape[1], self.top + 1
-        return self.replace(thresholds=np.broadcast_to(np.asarray(self.thresholds, float), shape))
+        given, shape = as_numbers(self.thresholds), (x.shape[1], self.top + 1)
+        if given.shape not in (shape, shape[1:]) or not np.isfinite(given).all():
+            raise InputError(
+                f"The ordinal thresholds must be {shape[1]} finite numbers, one for each level, or "
+                f"an array of shape {shape} with a line for each column."
+            )
+        return self.replace(thresholds=np.broadcast_to(given, shape))
 
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         positions = np.arange(self.top + 1.0)
@@ -92,7 +98,8 @@ class Ordinal(Family):
         root = np.sqrt(shares)[:, :, None]
         fixed = root * np.stack([np.ones_like(positions), positions], axis=1)
         basis = np.linalg.qr(fixed, mode="complete")[0][:, :, 2:] / root
-        return Thresholds(np.log(shares), np.zeros((len(shares), self.top - 1)), 3.0, basis)
+        free = np.zeros((len(shares), self.top - 1))
+        return Thresholds(np.log(shares), free, spread=3.0, basis=basis)
 
 
 @dataclass(frozen=True)

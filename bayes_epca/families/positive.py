@@ -10,6 +10,7 @@ from jax.scipy.special import gammaln
 
 from bayes_epca._jax import Array, pytree, static
 from bayes_epca.errors import InputError
+from bayes_epca.families.base import as_numbers
 from bayes_epca.families.dispersion import Dispersion
 from bayes_epca.families.half_line import HalfLine, or_one
 from bayes_epca.families.moments import column_means, column_variances
@@ -79,16 +80,22 @@ class Gamma(_Exponential):
 
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         variance = _log_variances(x, weight)  # trigamma(shape) ≈ 1/shape + 1/(2 shape²)
-        return Dispersion.pooled((1 + np.sqrt(1 + 2 * variance)) / (2 * variance), self.per_column)
+        shapes = (1 + np.sqrt(1 + 2 * variance)) / (2 * variance)
+        return Dispersion.pooled(shapes, self.per_column).unless_constant(x, weight)
 
 
 @pytree
 class Weibull(_Exponential):
-    """T(x) = x ** shape is exponential. Under the log link, η is the log of the mean of x."""
+    """T(x) = (x / unit) ** shape is exponential. Under the log link, η is the log of x's mean.
+
+    `unit` is 1, but for an estimated shape under the log link it is each column's geometric mean,
+    so that the power cannot overflow. The law of x does not depend on it there.
+    """
 
     shape: Array = None
     link: str = static("log")
     per_column: bool = static(True)
+    unit: Array = None
 
     name = "weibull"
     dispersion = "shape"
@@ -98,18 +105,22 @@ class Weibull(_Exponential):
     def _shape(self) -> Array:
         return or_one(self.shape)
 
+    @property
+    def _log_unit(self) -> Array:
+        return 0.0 if self.unit is None else jnp.log(self.unit)
+
     def _log_expected(self, eta: Array) -> Array:
         """log E[T(x)] for the log link's η."""
-        return self._shape * (eta - gammaln(1 + 1 / self._shape))
+        return self._shape * (eta - self._log_unit - gammaln(1 + 1 / self._shape))
 
     def statistic(self, x: Array) -> Array:
-        return jnp.exp(self._shape * jnp.log(x))
+        return jnp.exp(self._shape * (jnp.log(x) - self._log_unit))
 
     def from_log(self, eta: Array) -> Array:
         return super().from_log(self._log_expected(eta))
 
     def to_log(self, t: Array) -> Array:
-        return jnp.log(t) / self._shape + gammaln(1 + 1 / self._shape)
+        return jnp.log(t) / self._shape + self._log_unit + gammaln(1 + 1 / self._shape)
 
     def log_link_loss(self, eta: Array, t: Array) -> Array:
         return super().log_link_loss(self._log_expected(eta), t)
@@ -124,7 +135,7 @@ class Weibull(_Exponential):
         return super().information_change(eta) * (1 if self.canonical else self._shape**3)
 
     def log_base(self, x: Array) -> Array:
-        return jnp.log(self._shape) + (self._shape - 1) * jnp.log(x)
+        return jnp.log(self._shape / x) + self._shape * (jnp.log(x) - self._log_unit)
 
     def mean(self, eta: Array) -> Array:
         return jnp.exp(self.log_predictor(eta))
@@ -134,15 +145,30 @@ class Weibull(_Exponential):
         return self.mean(eta) ** 2 * jnp.expm1(ratio)
 
     def sample(self, key: Array, eta: Array) -> Array:
-        return (self.expected(eta) * jax.random.exponential(key, eta.shape)) ** (1 / self._shape)
+        return self._quantity(self.expected(eta) * jax.random.exponential(key, eta.shape))
+
+    def _quantity(self, t: Array) -> Array:
+        """The x at which T(x) = t."""
+        return or_one(self.unit) * t ** (1 / self._shape)
 
     def frozen(self, eta: np.ndarray) -> Any:
-        return scipy.stats.weibull_min(self._shape, scale=self.expected(eta) ** (1 / self._shape))
+        return scipy.stats.weibull_min(self._shape, scale=self._quantity(self.expected(eta)))
+
+    def bind(self, x: np.ndarray) -> Self:
+        if self.shape is not None or self.canonical:
+            return super().bind(x)
+        seen = x > 0
+        logs = column_means(np.log(np.where(seen, x, 1.0)), seen * 1.0)
+        return super().bind(x).replace(unit=np.exp(logs))
+
+    def filler(self) -> Array:
+        return or_one(self.unit)
 
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         shapes = np.pi / np.sqrt(6 * _log_variances(x, weight))
         # A column's own shape would raise it to its own power, and θ would have no common unit.
-        return Dispersion.pooled(shapes, self.per_column and not self.canonical)
+        per_column = self.per_column and not self.canonical
+        return Dispersion.pooled(shapes, per_column, spread=0.5).unless_constant(x, weight)
 
 
 @pytree
@@ -156,8 +182,9 @@ class Pareto(_Exponential):
     link: str = static("log")
 
     name = "pareto"
-    support = "numbers above the family's minimum"
+    support = "numbers above its minimum (set with Pareto(minimum=…))"
     edge = -1.0
+    single_precision = False  # log x − log minimum cancels
 
     @property
     def _floor(self) -> Array:
@@ -213,8 +240,9 @@ class Pareto(_Exponential):
 
     def bind(self, x: np.ndarray) -> Self:
         if self.minimum is not None:
-            minimum = np.asarray(self.minimum, dtype=float)
-            if minimum.shape not in ((), x.shape[1:]) or not np.all(minimum > 0):
+            minimum = as_numbers(self.minimum)
+            positive = np.all((minimum > 0) & (minimum < np.inf))
+            if minimum.shape not in ((), x.shape[1:]) or not positive:
                 raise InputError(
                     "The Pareto minimum must be positive: one, or one for each column."
                 )
@@ -282,5 +310,5 @@ class InverseGaussian(HalfLine):
         # The shape has the units of x, so the columns pool their ratios to these guesses.
         guesses = column_means(x, weight) / _log_variances(x, weight)
         if not self.per_column:
-            return Dispersion.pooled(guesses, per_column=False)
-        return Dispersion(guesses, np.zeros((len(guesses), 1)))
+            return Dispersion.pooled(guesses, per_column=False).unless_constant(x, weight)
+        return Dispersion(guesses, np.zeros((len(guesses), 1))).unless_constant(x, weight)

@@ -143,6 +143,10 @@ class Beta(Family):
     def frozen(self, eta: np.ndarray) -> Any:
         return scipy.stats.beta(*(self._total * scipy.special.expit(e) for e in (eta, -eta)))
 
+    def log_sf(self, x: np.ndarray, eta: np.ndarray) -> np.ndarray:
+        # The far tail's series is in log x, so the upper tail borrows its mirror image.
+        return np.where(x > 0.5, self.log_cdf(1 - x, -eta), super().log_sf(x, eta))
+
     def admits(self, x: np.ndarray) -> np.ndarray:
         return (x > 0) & (x < 1)
 
@@ -152,4 +156,5 @@ class Beta(Family):
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         mean, variance = column_means(x, weight), column_variances(x, weight)
         precision = mean * (1 - mean) / np.maximum(variance, 1e-300) - 1
-        return Dispersion.pooled(np.where(variance > 1e-20, precision + 0.1, 10), self.per_column)
+        guesses = np.where(variance > 1e-20, precision + 0.1, 10)
+        return Dispersion.pooled(guesses, self.per_column).unless_constant(x, weight)

@@ -10,12 +10,14 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.stats
 from jax.scipy.special import gammaln, xlogy
+from scipy.special import logsumexp
 
 from bayes_epca._jax import Array, pytree, static
 from bayes_epca.errors import InputError
-from bayes_epca.families.base import Family
+from bayes_epca.families.base import Family, as_numbers
+from bayes_epca.families.binomial import Binomial
+from bayes_epca.families.counts import poisson_draws
 from bayes_epca.families.moments import inner_means, weighted_grams
 
 
@@ -48,7 +50,7 @@ class _Softmax(Family):
         return (logs - logs.mean(axis=-1, keepdims=True)).reshape(t.shape)
 
     def loss(self, eta: Array, t: Array) -> Array:
-        return self.prior_loss(eta, t)
+        return self.prior_loss(self._among_present(eta), t)
 
     def prior_loss(self, eta: Array, mu0: Array) -> Array:
         return -mu0 * self._log_shares(eta)
@@ -75,15 +77,24 @@ class _Softmax(Family):
     def variance(self, eta: Array) -> Array:
         return self.information(eta)
 
-    def frozen(self, eta: np.ndarray) -> Any:
-        """Each column's own margin."""
-        return scipy.stats.binom(np.ceil(self.trials), self.mean(eta))
+    def _among_present(self, eta: Array) -> Array:
+        """η with no share for the parts that a group lacks."""
+        return eta
+
+    def _log_odds(self, eta: np.ndarray) -> np.ndarray:
+        """Of each column against the rest of its group, which makes its margin binomial."""
+        groups = self._groups(self._among_present(np.asarray(eta, dtype=float)))
+        shifted = groups - groups.max(axis=-1, keepdims=True)
+        top = np.arange(groups.shape[-1]) == groups.argmax(axis=-1, keepdims=True)
+        others = logsumexp(np.where(top, -np.inf, shifted), axis=-1, keepdims=True)
+        rest = np.log1p(np.exp(others) - np.where(top, 0, np.exp(shifted)))
+        return (shifted - np.where(top, others, rest)).reshape(np.shape(eta))
 
     def log_cdf(self, x: np.ndarray, eta: np.ndarray) -> np.ndarray:
-        return np.maximum(self.frozen(eta).logcdf(x), np.where(x < 0, -np.inf, -745))
+        return Binomial(np.ceil(self.trials)).log_cdf(x, self._log_odds(eta))
 
     def log_sf(self, x: np.ndarray, eta: np.ndarray) -> np.ndarray:
-        return np.maximum(self.frozen(eta).logsf(x), np.where(x < self.trials, -745, -np.inf))
+        return Binomial(np.ceil(self.trials)).log_sf(x, self._log_odds(eta))
 
     def limits(self) -> tuple[Array, Array]:
         return 0.0, self.trials
@@ -145,10 +156,7 @@ class Multinomial(_Softmax):
         return (self.total or 1.0) if self.row_totals is None else self.row_totals
 
     def _among_present(self, eta: Array) -> Array:
-        return eta if self.present is None else jnp.where(self.present > 0, eta, -1e30)
-
-    def loss(self, eta: Array, t: Array) -> Array:
-        return self.prior_loss(self._among_present(eta), t)
+        return eta if self.present is None else eta - 1e30 * (1 - self.present)
 
     def log_constant(self, x: Array) -> Array:
         # Spread in proportion to x, so that a missing cell takes no share.
@@ -156,14 +164,21 @@ class Multinomial(_Softmax):
         return gammaln(total + 1) * x / jnp.maximum(total, 1e-30) - gammaln(x + 1)
 
     def sample(self, key: Array, eta: Array) -> Array:
-        trials = jnp.broadcast_to(jnp.ceil(self.trials), eta.shape)[..., 0]
-        return jax.random.multinomial(key, trials, self.mean(eta))
+        """The parts that a row has keep their total. The others are drawn alongside them."""
+        keys, shares = jax.random.split(key, 3), self.mean(self._among_present(eta))
+        trials = jnp.broadcast_to(jnp.ceil(self.trials), eta.shape)[..., :1]
+        counts = jax.random.multinomial(keys[0], trials[..., 0], shares)
+        if self.present is None:
+            return counts
+        rates = jnp.exp(eta - jax.nn.logsumexp(self._among_present(eta), axis=-1, keepdims=True))
+        alongside = poisson_draws(keys[1], jax.random.gamma(keys[2], trials) * rates)
+        return jnp.where(self.present > 0, counts, alongside)
 
     def admits(self, x: np.ndarray) -> np.ndarray:
         return x >= 0
 
     def bind(self, x: np.ndarray) -> Self:
-        if self.total is not None and not 0 < self.total < np.inf:
+        if self.total is not None and not 0 < as_numbers(self.total) < np.inf:
             raise InputError(f"The multinomial total must be positive, not {self.total!r}.")
         if x.shape[1] < 2:
             raise InputError("A multinomial needs at least two columns.")

@@ -129,6 +129,7 @@ def invert(function: Callable[[Array], Array], target: Array, domain: tuple[floa
         return u + jnp.where(down, -0.5, 0.5).astype(u.dtype) * 0.5 ** index.astype(u.dtype)
 
     u = jax.lax.fori_loop(jnp.array(0), halvings, halve, jnp.zeros_like(target))
-    low, rough, high = (unfold(u + side * 0.5**halvings, domain) for side in (-1, 0, 1))
-    polished = newton(function, target, rough, 1)
+    # The root may lie on an end of the last bracket, and Newton's step may then just pass it.
+    low, rough, high = (unfold(u + side * 0.5**halvings, domain) for side in (-2, 0, 2))
+    polished = newton(function, target, rough, 2)
     return jnp.where((polished >= low) & (polished <= high), polished, rough)
