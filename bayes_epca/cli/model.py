@@ -83,6 +83,8 @@ def _member(text: str, settings: dict[str, Any]) -> families.Family:
 
 
 def _settings(family: Any) -> set[str]:
+    if family.name == "bernoulli":
+        return set()  # its one trial is not a choice
     return {field.name for field in dataclasses.fields(family)}
 
 

@@ -27,17 +27,18 @@ def estimate(kind: Any, k: float, settings: dict[str, Any], job: Job, results: R
 
 
 def demo(results: Results) -> None:
-    from sklearn.datasets import load_wine
+    from sklearn.datasets import load_digits
 
-    wine = load_wine(as_frame=True)
-    table = wine.data.rename(index=lambda row: f"wine{row + 1:03}").rename_axis("wine")
-    cultivar = wine.target.set_axis(table.index).map(lambda code: f"cultivar {code + 1}")
+    digits = load_digits(as_frame=True)
+    shown = digits.target[digits.target.isin([0, 1, 7])].head(150)
+    table = digits.data.loc[shown.index].rename(index="image{}".format).rename_axis("image")
     typer.echo(
-        f"The demo: {table.shape[1]} chemical measurements of {len(table)} Italian wines, from "
-        "scikit-learn.\nAll are positive, so the family is gamma. The fit does not see the "
-        "cultivars that colour the report.\nSampling; the first run also compiles the model."
+        f"The demo: {len(table)} handwritten digits (0, 1 and 7) from scikit-learn. A cell counts "
+        "the inked pixels\namong the 16 of a block, so the family is binomial. The fit does not "
+        "see the digits,\nwhich only colour the report. Compiling and sampling…"
     )
-    _finish(be.BayesianEPCA(2, family="gamma"), table, {}, cultivar.rename("cultivar"), results)
+    estimator = be.BayesianEPCA(2, family=be.families.Binomial(trials=16))
+    _finish(estimator, table, {}, shown.set_axis(table.index).rename("digit"), results)
 
 
 def transform(model: Path, job: Job, out: Path, force: bool) -> None:

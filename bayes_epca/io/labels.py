@@ -71,6 +71,11 @@ def identifiers(frame: pd.DataFrame, first: pd.Series, options: Options) -> list
     # A name tells a reader more than a row number does.
     best = next((name for name in found if not _counts_rows(frame[name])), None)
     if best is None:
+        if found and found[0] and not (_ID.fullmatch(found[0]) or _UNIT.fullmatch(found[0])):
+            tell(
+                f"Column {found[0]!r} counts up, so it labels the rows. To fit it, "
+                "give label=False."
+            )
         return found
     return [best, *(name for name in found if name != best and _is_id(frame[name]))]
 
@@ -103,11 +108,7 @@ def _is_whole(column: pd.Series) -> bool:
 
 
 def _counts_rows(column: pd.Series) -> bool:
-    """Whether it is a run of whole numbers, in order or, in a longer table, shuffled."""
-    if len(column) < 4 or not _is_whole(column):
-        return False
-    values = column.to_numpy(dtype=float)
-    return bool(np.all(np.diff(np.sort(values) if len(values) >= 12 else values) == 1))
+    return len(column) >= 4 and _is_whole(column) and bool(np.all(np.diff(column) == 1))
 
 
 def _is_padded(typed: pd.Series) -> bool:

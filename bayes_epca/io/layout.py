@@ -11,7 +11,7 @@ from bayes_epca.io import cells
 from bayes_epca.io.lines import SAMPLE, Line
 from bayes_epca.io.options import Options, tell
 
-_SUMMARY = re.compile(r"(grand |column )?(totals?|sum|mean|average):?", re.IGNORECASE)
+SUMMARY = re.compile(r"(grand |column )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 def find_table(lines: list[Line], options: Options) -> tuple[list[str] | None, np.ndarray]:
@@ -23,8 +23,11 @@ def find_table(lines: list[Line], options: Options) -> tuple[list[str] | None, n
     first, body = [cells.clean(field) for field in lines[0].fields], lines[1:]
     if not body:
         raise InputError("The file has a header but no rows. Check the step that wrote it.")
-    short = len(first) == width - 1 and any(line.fields[-1].strip() for line in body)
-    first = _fitted(Line(lines[0].number, [""] * short + first), width)
+    # One field short, the header lacks either R's row names or the rows' trailing delimiter.
+    short = len(first) == width - 1
+    if short:
+        first = ["", *first] if any(line.fields[-1].strip() for line in body) else [*first, ""]
+    first = _fitted(Line(lines[0].number, first), width)
     grid = np.array([_fitted(line, width) for line in body], dtype=object)
 
     values = np.vectorize(lambda text: cells.rough_value(cells.clean(text)))(grid[:SAMPLE])
@@ -97,7 +100,9 @@ def _trailing_blanks(line: Line) -> int:
 
 
 def _is_footer(line: Line, width: int) -> bool:
-    return len(line.fields) == 1 < width or bool(_SUMMARY.fullmatch(_filled(line)[0]))
+    # A field with a line break is more likely the rest of the file behind an unclosed quote.
+    alone = len(line.fields) == 1 < width and "\n" not in line.fields[0]
+    return alone or bool(SUMMARY.fullmatch(_filled(line)[0]))
 
 
 def _fitted(line: Line, width: int) -> list[str]:

@@ -1,6 +1,7 @@
 """Files with named columns: delimited text, workbooks and Parquet."""
 
 import dataclasses
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +104,7 @@ def _arranged(frame: pd.DataFrame, as_typed: pd.DataFrame, kind: str, options: O
             data,
             dataclasses.replace(options, drop=[x for x in options.drop if x not in identifiers]),
         )
+        _question_cells(data)
         return Source(data, kind, False, frame.drop(columns=[*data.columns, *identifiers[:1]]))
 
     # A name may be one of the file's columns, such as an annotation, or one of the result's.
@@ -112,6 +114,7 @@ def _arranged(frame: pd.DataFrame, as_typed: pd.DataFrame, kind: str, options: O
         return Options(columns=columns, drop=drop)
 
     data = select(data, side(True))
+    _question_cells(data)
     text = [name for name, dtype in data.dtypes.items() if dtype.kind not in "fiub"]
     if text and len(text) < data.shape[1] / 2:
         stray = next(
@@ -123,3 +126,23 @@ def _arranged(frame: pd.DataFrame, as_typed: pd.DataFrame, kind: str, options: O
         )
     turned = data.T.infer_objects().set_axis(labels.distinct(map(str, index)), axis=1)
     return Source(select(turned, side(False)), kind, True)
+
+
+def _question_cells(data: pd.DataFrame) -> None:
+    """Point out what would be fitted as it stands, but was probably not meant to be."""
+    for name, dtype in data.dtypes.items():
+        if layout.SUMMARY.fullmatch(name):
+            tell(f"Column {name!r} was kept as data. If it sums up the others, give drop={name!r}.")
+        if dtype.kind == "O":
+            levels = pd.Index(
+                [cell for cell in data[name].unique() if isinstance(cell, str)], dtype=object
+            )
+            keys = levels.map(
+                lambda level: unicodedata.normalize("NFKC", level).casefold().rstrip(".")
+            )
+            if keys.has_duplicates:
+                alike = some(levels[keys.duplicated(keep=False)])
+                tell(
+                    f"Column {name!r} holds {alike}, which count as different. Spell "
+                    "them alike if they are not."
+                )
