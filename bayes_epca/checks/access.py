@@ -16,6 +16,10 @@ from bayes_epca.inference.posterior import Posterior
 
 #: A sample of a wide table keeps this many rows, whatever that costs in cells.
 FEWEST_ROWS = 40
+#: The cells in a sample for a picture.
+SAMPLED_CELLS = 70_000
+#: A count that varies less than this has a Pearson residual too heavy-tailed to average.
+LEAST_VARIANCE = 0.1
 
 
 def fit_of(estimator: Any) -> Fit:
@@ -31,12 +35,17 @@ def posterior_of(estimator: Any, what: str) -> Posterior:
     return posterior
 
 
+def has_shares(estimator: Any) -> bool:
+    """Whether each axis lowers the deviance, so that its drop can be read as its own share."""
+    return bool(np.all(estimator.explained_deviance_ratio_ > -5e-4))
+
+
 def some_of(size: int, most: int) -> np.ndarray:
     """At most `most` positions in order: all of them, or a fixed random sample."""
     return np.sort(np.random.default_rng(0).choice(size, min(size, most), replace=False))
 
 
-def sample_rows(fit: Fit, most_cells: int) -> np.ndarray:
+def sample_rows(fit: Fit, most_cells: int = SAMPLED_CELLS) -> np.ndarray:
     """Rows that count towards the fit, holding about `most_cells` cells at most."""
     counted = np.flatnonzero(fit.problem.row_weight > 0)
     return counted[some_of(len(counted), max(FEWEST_ROWS, most_cells // fit.problem.shape[1]))]

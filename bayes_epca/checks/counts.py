@@ -12,9 +12,8 @@ from bayes_epca.families import Binomial, Family, Multinomial, Poisson
 MOST_CELLS = 200_000
 #: Less over-dispersion than this changes an interval's width by under a fifth.
 NOTABLE = 1.4
-#: A cell that expects less than this has a Pearson residual too heavy-tailed to average.
-LEAST_VARIANCE = 0.1
-SWEEPS = 4
+#: The steps stop when they would lower χ² by less than this for each cell.
+SETTLED, MOST_SWEEPS = 0.01, 30
 
 
 def advice(estimator: Any) -> list[str]:
@@ -32,13 +31,13 @@ def advice(estimator: Any) -> list[str]:
         if not remedy or np.any(block.x % 1):
             continue
         k, q = fit.point.rank, fit.point.row_coef.shape[1]
-        by_row = problem.part(block, right)[:, : k + q]
+        by_row = problem.part(block, right)[:, : k + q].copy()
         by_column = np.delete(left, np.s_[k : k + q], axis=1)
-        ratio, error = _dispersion(block, eta, by_row, by_column)
+        ratio, error = _dispersion(block, eta, by_row, by_column, k)
         if ratio > max(NOTABLE, 1 + 4 * error):
             sentences.append(
                 f"The counts are over-dispersed: they vary {ratio:.1f} times as much as the "
-                f"{block.family.name} family allows, so components may be fitting noise and any "
+                f"{block.family.name} family allows, so any components may be fitting noise, and "
                 f"intervals are too narrow. Try {remedy}; or more components."
             )
     return sentences
@@ -58,12 +57,13 @@ def _remedy(family: Family) -> str:
 
 
 def _dispersion(
-    block: Block, eta: np.ndarray, by_row: np.ndarray, by_column: np.ndarray
+    block: Block, eta: np.ndarray, by_row: np.ndarray, by_column: np.ndarray, rank: int
 ) -> tuple[float, float]:
     """Pearson's χ² over its degrees of freedom, and its standard error if the family is right.
 
     ε pulls η off the data, which would pass for over-dispersion where counts are large. So η first
     takes scoring steps on the likelihood alone, along each row's and each column's own parameters.
+    The first `rank` columns of the two designs are the loadings and the scores, and move with η.
     """
     seen = block.weigh(np.ones_like(block.x)) > 0
     leverage = np.zeros((2, *eta.shape))
@@ -72,15 +72,19 @@ def _dispersion(
         at = access.among_seen(block, eta)
         return seen * (block.x - access.expected(block, at)), seen * block.family.variance(at)
 
-    for _ in range(SWEEPS):
+    for _ in range(MOST_SWEEPS):
         residual, variance = moments()
-        step, leverage[0] = _scoring_step(residual, variance, by_row)
-        eta = eta + step
+        across, leverage[0] = _scoring_step(residual, variance, by_row)
+        eta = eta + across
+        by_column[:, :rank] += across @ np.linalg.pinv(by_row)[:rank].T
         residual, variance = moments()
-        step, share = _scoring_step(residual.T, variance.T, by_column)
-        eta, leverage[1] = eta + step.T, share.T
+        down, share = _scoring_step(residual.T, variance.T, by_column)
+        eta, leverage[1] = eta + down.T, share.T
+        by_row[:, :rank] += down @ np.linalg.pinv(by_column)[:rank].T
+        if np.sum(variance * (across**2 + down.T**2)) < SETTLED * seen.sum():
+            break
     residual, variance = moments()
-    used = variance > LEAST_VARIANCE
+    used = variance > access.LEAST_VARIANCE
     freedom = np.sum(np.prod(1 - leverage, axis=0)[used])
     if freedom < 10:
         return 1.0, np.inf
@@ -98,5 +102,7 @@ def _scoring_step(
     # The ridge keeps a row of zeros, which has no optimum, from running away.
     inverse = np.linalg.inv(np.tensordot(variance, pairs, 1) + 1e-3 * np.eye(basis.shape[1]))
     step = np.einsum("irs,is->ir", inverse, residual @ basis) @ basis.T
-    step /= np.maximum(1, np.abs(step).max(axis=1, keepdims=True))
+    # The quadratic model holds for a step of about 1, or more where a cell counts for little.
+    reach = 1 - np.log(np.clip(variance, 1e-4, 1))
+    step /= np.maximum(1, np.max(np.abs(step) / reach, axis=1, keepdims=True))
     return step, variance * np.tensordot(inverse, pairs, ((1, 2), (1, 2)))

@@ -19,7 +19,9 @@ def predictive_checks(
     """Compare the observed cells with `draws` simulated copies of them.
 
     The index is (check, of). The checks are the share of "zeros" in each discrete family; the
-    "dispersion" of each family, the mean of (x − mean)² / variance; and each "column total".
+    "dispersion" of each family, the mean of (x − mean)² / variance, less counts whose variance is
+    under 0.1; and each "column total".
+
     The columns are `observed`; the simulated median, `expected`, and central interval, `lower` to
     `upper`; and `p_value`, the share of copies above the data, with ties counted as half.
 
@@ -45,7 +47,8 @@ def predictive_checks(
             sums["zeros", family.name] += np.einsum("bsij,ij->bs", both == 0, weight)
             masses["zeros", family.name] += weight.sum()
         variance = family.variance(eta)
-        usable = np.isfinite(variance) & (variance > 0) & (weight > 0)
+        least = access.LEAST_VARIANCE if family.discrete else 0
+        usable = np.isfinite(variance) & (variance > least) & (weight > 0)
         with np.errstate(all="ignore"):
             pearson = np.where(usable, (both - access.expected(block, eta)) ** 2 / variance, 0)
         sums["dispersion", family.name] += np.einsum("bsij,ij->bs", pearson, weight)

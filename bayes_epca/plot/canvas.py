@@ -5,7 +5,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayes_epca.checks.access import fit_of
+from bayes_epca.checks.access import fit_of, has_shares
 from bayes_epca.errors import InputError
 from bayes_epca.estimators import arguments
 
@@ -59,9 +59,9 @@ def position(estimator: Any, component: int) -> int:
 
 
 def axis_name(estimator: Any, index: int) -> str:
-    name, rotation = estimator.component_labels_[index], fit_of(estimator).rotation_name
-    share = estimator.explained_deviance_ratio_[index]
-    return f"{name} ({f'{rotation}, ' * bool(rotation)}{share:.1%} of deviance)"
+    share = f"{estimator.explained_deviance_ratio_[index]:.1%} of deviance" * has_shares(estimator)
+    details = ", ".join(filter(None, [fit_of(estimator).rotation_name, share]))
+    return estimator.component_labels_[index] + f" ({details})" * bool(details)
 
 
 def probability(prob: float) -> float:

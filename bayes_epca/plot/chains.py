@@ -23,7 +23,8 @@ def watched(estimator: Any, worst: int = 3) -> Any:
     fit, posterior = fit_of(estimator), posterior_of(estimator, "A plot of the chains")
     schema, seed = fit.encoding.schema, posterior.settings.seed
     found = convergence.identified(fit.problem, posterior.draws, seed)
-    names = [f"singular value {number + 1}" for number in range(fit.point.rank)]
+    length = "length of rotated scores" if fit.rotation_name else "singular value"
+    names = [f"{length} {number + 1}" for number in range(fit.point.rank)]
     names += [
         f"Θ[{canvas.text(fit.encoding.rows[i], 16)}, {canvas.text(schema.labels[j], 16)}]"
         for i, j in zip(*convergence.sampled_cells(fit.problem, seed), strict=True)
@@ -36,8 +37,8 @@ def watched(estimator: Any, worst: int = 3) -> Any:
             parts = [] if labels is None else [canvas.text(labels[index[0]]), *map(str, index[1:])]
             names.append(f"{name}[{', '.join(parts)}]" if parts else name)
 
-    shape = posterior.statistics["lp"].shape
-    chains, leading = np.hstack(values).reshape(*shape, -1), min(fit.point.rank, LEADING)
+    chains = _halved(np.hstack(values).reshape(*posterior.statistics["lp"].shape, -1))
+    shape, leading = chains.shape[:2], min(fit.point.rank, LEADING)
     others = leading + np.flatnonzero(np.ptp(chains[:, :, leading:], axis=(0, 1)) > 0)
     slowest = others[np.argsort(convergence.mixing(chains[:, :, others])[1], kind="stable")]
     variables: dict[str, Any] = {}
@@ -49,10 +50,15 @@ def watched(estimator: Any, worst: int = 3) -> Any:
     coords = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
     idata = convergence.arviz().from_dict({})
     idata["posterior"] = xr.Dataset(variables, coords)
-    idata["sample_stats"] = xr.Dataset(
-        {name: (("chain", "draw"), draws) for name, draws in posterior.statistics.items()}, coords
-    )
+    statistics = {name: (("chain", "draw"), _halved(x)) for name, x in posterior.statistics.items()}
+    idata["sample_stats"] = xr.Dataset(statistics, coords)
     return idata
+
+
+def _halved(chains: np.ndarray) -> np.ndarray:
+    """A lone chain as its two halves, since ArviZ compares chains."""
+    half = chains.shape[1] // 2
+    return chains if len(chains) > 1 else chains[0, : 2 * half].reshape(2, half, *chains.shape[2:])
 
 
 def diagnostics(
@@ -61,7 +67,8 @@ def diagnostics(
     """ArviZ's "trace", "rank" or "ess" plot of the singular values and the `worst` slowest-mixing
     cells of Θ and dispersions, or its "energy" plot.
 
-    It fills an empty `figure`, or a new pyplot one, and returns it.
+    It fills an empty `figure`, or a new pyplot one, and returns it. A lone chain is shown as its
+    two halves.
     """
     if kind not in KINDS:
         raise InputError(f"Unknown kind {kind!r}. Choose from {', '.join(KINDS)}.")
@@ -139,7 +146,9 @@ def _draw_collection(az: Any, idata: Any, kind: str, grid: np.ndarray) -> None:
     elif kind == "rank":
         az.plot_rank(idata, **on(grid, data, **by_chain))
     elif kind == "ess":
-        az.plot_ess_evolution(idata, **on(grid, data, aes={}))
+        named = {f"ess_{part}_line": {"label": part} for part in ("bulk", "tail")}
+        az.plot_ess_evolution(idata, visuals=named, **on(grid, data, aes={}))
+        grid[0].legend(frameon=False, fontsize=8)
     else:
         energy = xr.Dataset({"Energy": ("energy", [0, 0])}, {"energy": ["marginal", "transition"]})
         colors = {"aes": {"color": ["energy"]}, "color": list(canvas.PALETTE[:2])}

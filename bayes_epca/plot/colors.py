@@ -1,5 +1,6 @@
 """Points coloured by a label or a number for each row."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ MARKERS = "os^Dv"
 MOST_LEVELS = 20
 #: Whole numbers with no more values than this are labels.
 FEW = 7
+CROWD, LAYERS = 5000, 12
 
 
 @dataclass(frozen=True)
@@ -32,24 +34,32 @@ class Coloring:
 
     def scatter(self, ax: Axes, x: np.ndarray, y: np.ndarray, size: float) -> None:
         """Draw every row, and the key."""
-        alpha, handles = float(np.clip(2000 / len(x), 0.35, 0.9)), {}
-        counts = np.bincount(self.group)
-        # Small groups go on top, where large ones cannot hide them.
-        for group in np.argsort(-counts, kind="stable"):
-            at, marker = self.group == group, MARKERS[group % len(MARKERS)]
+        n, counts = len(x), np.bincount(self.group)
+        alpha = float(np.clip(2000 / n, 0.35, 0.9))
+        # Small groups go on top. A crowd is dealt into layers, or the last group would paint it.
+        layer = np.arange(n) % (LAYERS if n > CROWD and self.names else 1)
+        for number, group in itertools.product(np.unique(layer), np.argsort(-counts, stable=True)):
+            at = (self.group == group) & (layer == number)
             ax.scatter(
-                x[at], y[at], size, self.rgba[at], marker=marker, alpha=alpha, linewidths=0,
-                rasterized=len(x) > 5000, zorder=3,
+                x[at], y[at], size, self.rgba[at], marker=_marker(group), alpha=alpha,
+                linewidths=0, rasterized=n > CROWD, zorder=3,
             )  # fmt: skip
-            handles[group] = Line2D([], [], ls="", marker=marker, color=self.rgba[at.argmax()])
         if self.scale is not None:
             ax.figure.colorbar(self.scale, ax=ax, label=self.title, shrink=0.7)
         elif self.names:
+            handles = [
+                Line2D([], [], ls="", marker=_marker(group), color=self.rgba[first])
+                for group, first in zip(*np.unique(self.group, return_index=True), strict=True)
+            ]
             ax.legend(
-                [handles[group] for group in sorted(handles)], self.names, title=self.title,
+                handles, self.names, title=self.title,
                 loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8,
                 title_fontsize=8.5, handletextpad=0.2, alignment="left",
             )  # fmt: skip
+
+
+def _marker(group: int | np.integer) -> str:
+    return MARKERS[group % len(MARKERS)]
 
 
 def coloring(color: Any, rows: pd.Index) -> Coloring:

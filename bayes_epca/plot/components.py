@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.cluster import hierarchy
 
-from bayes_epca.checks.access import fit_of
+from bayes_epca.checks.access import fit_of, has_shares
 from bayes_epca.estimators import arguments
 from bayes_epca.plot import canvas
 
@@ -22,8 +22,9 @@ def scree(estimator: Any, *, prob: float = 0.9, ax: Axes | None = None) -> Axes:
     ax = canvas.axes(ax)
     ax.plot(numbers, values, "o-", color=canvas.BLUE, linewidth=1, markersize=5 if k < 30 else 3)
     if fit.posterior is not None:
-        ax.vlines(numbers, *estimator.interval("singular_values", prob), canvas.BLUE, linewidth=2)
-    annotated = k <= ANNOTATED
+        lower, upper = estimator.interval("singular_values", prob)
+        ax.vlines(numbers, lower, upper, canvas.BLUE, linewidth=2)
+    annotated = k <= ANNOTATED and has_shares(estimator)
     if annotated:
         shares = zip(numbers, estimator.explained_deviance_ratio_, strict=True)
         ax.set_xticks(numbers, [f"{number}\n{share:.1%}" for number, share in shares], fontsize=8.5)
@@ -70,8 +71,8 @@ def loadings(
 def correlation(estimator: Any, *, top: int = 40, ax: Axes | None = None) -> Axes:
     """`residual_correlation()` among the `top` columns that load most, in clustered order."""
     canvas.rank(estimator)
-    point = fit_of(estimator).point
-    strength = np.linalg.norm(point.scores, axis=0) ** 2 @ point.loadings**2
+    # Weighting by the singular values would fill the map with one component, and so with ±1.
+    strength = np.linalg.norm(fit_of(estimator).point.loadings, axis=0)
     chosen = np.argsort(-strength, kind="stable")[: arguments.whole("top", top, 2)]
     matrix = estimator.residual_correlation(chosen)
     if len(matrix) > 2:

@@ -36,19 +36,15 @@ def rank_curve(selection: Any, *, ax: Axes | None = None) -> Axes:
         raise InputError(f"Expected the result of select_rank, not {type(selection).__name__}.")
     table = selection.table.sort_values("rank", kind="stable")
     # An automatic ε differs from rank to rank, and still makes one curve.
-    gridded = table["rank"].duplicated().any() and table["epsilon"].duplicated().any()
-    if gridded:
-        curves = [(f"ε = {value:.3g}", part) for value, part in table.groupby("epsilon")]
-    else:
-        best = table.sort_values("score", ascending=False).drop_duplicates("rank")
-        curves = [("", best.sort_values("rank"))]
+    fixed = table["epsilon"].duplicated(keep=False) | (table["rank"].nunique() == 1)
+    curves = table.groupby(table["epsilon"].map("ε = {:.3g}".format).where(fixed, "automatic ε"))
 
     ax = canvas.axes(ax)
     for number, (label, part) in enumerate(curves):
         shade = canvas.PALETTE[number % len(canvas.PALETTE)]
         ax.errorbar(
             part["rank"], part["score"], part["se"], marker="o", markersize=4,
-            linewidth=1.2, color=shade, label=label,
+            linewidth=1.2, color=shade, label=label * (len(curves) > 1),
         )  # fmt: skip
     failed = table[~table["converged"].astype(bool)]
     if len(failed):
@@ -61,5 +57,5 @@ def rank_curve(selection: Any, *, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set(xlabel="Rank", ylabel="Mean held-out log density")
     ax.legend(frameon=False, fontsize=8.5)
-    canvas.note(ax, "Higher is better. Bars: one standard error")
+    canvas.note(ax, "Higher is better. Bars: one standard error of the difference from the highest")
     return ax

@@ -13,7 +13,7 @@ from bayes_epca.estimators import outputs
 from bayes_epca.estimators.fitted import Fit
 from bayes_epca.plot import canvas
 
-MOST_CELLS, MOST_POINTS, MOST_DRAWS, BINS = 70_000, 5000, 50, 12
+MOST_POINTS, MOST_DRAWS, BINS = 5000, 50, 12
 
 
 def observed_fitted(estimator: Any, *, family: str | None = None, ax: Axes | None = None) -> Axes:
@@ -27,7 +27,7 @@ def observed_fitted(estimator: Any, *, family: str | None = None, ax: Axes | Non
     name = next(iter(families)) if family is None else family
     if name not in families:
         raise InputError(f"The fit has no family {name!r}. Choose from {some(families, 20)}.")
-    rows = access.sample_rows(fit, MOST_CELLS)
+    rows = access.sample_rows(fit)
     fitted, observed = _pairs(fit, name, rows)
     if not len(fitted):
         raise InputError(f"No observed {name} cell has a finite fitted mean to plot.")
@@ -54,9 +54,10 @@ def observed_fitted(estimator: Any, *, family: str | None = None, ax: Axes | Non
 
 def _compress(ax: Axes, discrete: bool, least: float, most: float) -> None:
     """Log scales for skewed values. Counts are linear below 1, so that zeros show."""
-    for scale in (ax.set_xscale, ax.set_yscale):
+    for scale, axis in ((ax.set_xscale, ax.xaxis), (ax.set_yscale, ax.yaxis)):
         if discrete and most > 15:
             scale("symlog", linthresh=1, linscale=0.5)
+            axis.set_major_formatter("{x:g}")
         elif not discrete and least > 0:
             scale("log")
 
@@ -82,7 +83,7 @@ def _pairs(fit: Fit, name: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def qq(estimator: Any, *, random_state: Any = 0, ax: Axes | None = None) -> Axes:
     """Quantile residuals against the normal's quantiles, with a pointwise 95% band."""
     fit = access.fit_of(estimator)
-    rows = access.sample_rows(fit, MOST_CELLS)
+    rows = access.sample_rows(fit)
     values = quantile_residuals(estimator, rows=rows, random_state=random_state).to_numpy()
     values = np.sort(values[~np.isnan(values)])
     count = len(values)
@@ -99,5 +100,5 @@ def qq(estimator: Any, *, random_state: Any = 0, ax: Axes | None = None) -> Axes
     ax.scatter(normal[at], values[at], 9, canvas.BLUE, linewidths=0, zorder=3)
     ax.set(xlabel="Normal quantile", ylabel="Quantile residual")
     sampled = f" in {len(rows):,} of the rows" * (len(rows) < fit.problem.shape[0])
-    canvas.note(ax, f"{count:,} cells{sampled}", "Band: 95% of a true model's residuals")
+    canvas.note(ax, f"{count:,} cells{sampled}", "Band: pointwise 95% limits under a true model")
     return ax

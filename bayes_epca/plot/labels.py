@@ -45,7 +45,7 @@ class Names(Artist):
         taken = [Bbox([anchor - point, anchor + point]) for anchor in anchors]
         for note, anchor in zip(self._notes, anchors, strict=True):
             note.set_visible(True)
-            half = Text.get_window_extent(note, renderer).size / 2 + point / 2
+            half = np.array(Text.get_window_extent(note, renderer).size) / 2 + point / 2
             outward = np.arctan2(*(anchor - origin)[::-1])
             for shift in _shifts(outward, half, point):
                 box = Bbox([anchor + shift - half, anchor + shift + half])

@@ -58,7 +58,7 @@ def biplot(
         rings, shades = ellipses(_score_draws(fit, ringed)[:, :, pair], prob), colors.rgba[ringed]
         ax.add_collection(
             PolyCollection(
-                list(rings), facecolors=shades * [1, 1, 1, min(0.07, 3 / len(ringed))],
+                list(rings), facecolors=shades * [1, 1, 1, min(0.035, 2 / len(ringed))],
                 edgecolors=shades * [1, 1, 1, 0.3], linewidths=0.5, zorder=1,
             )
         )  # fmt: skip

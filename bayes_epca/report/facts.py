@@ -96,7 +96,13 @@ def components(estimator: Any) -> pd.DataFrame:
 def cautions(estimator: Any) -> list[str]:
     """Everything but the verdict on convergence that should temper belief in the fit."""
     fit = access.fit_of(estimator)
-    return [*_about_axes(estimator, fit), *fit.notes, *advice(estimator)]
+    sentences = [*_about_axes(estimator, fit), *fit.notes, *advice(estimator)]
+    if not access.has_shares(estimator):
+        sentences.append(
+            "A share of the deviance is negative: that axis improves the fit only together with "
+            "later ones. Read the total, not the single shares."
+        )
+    return sentences
 
 
 def _about_axes(estimator: Any, fit: Fit) -> list[str]:
@@ -108,14 +114,21 @@ def _about_axes(estimator: Any, fit: Fit) -> list[str]:
             f"{_listed(weak)} {'is' if len(weak) == 1 else 'are'} not distinguishable from "
             "noise. Consider fewer components; select_rank compares ranks on held-out cells."
         )
-    if close := list(table.index[table["too_close_to"] != ""]):
-        pairs = "; ".join(f"{name} to {table.loc[name, 'too_close_to']}" for name in close)
+    names = list(table.index)
+    pairs = [
+        f"{name} and {other}"
+        for at, name in enumerate(names)
+        for other in names[at + 1 :]
+        if other in table.loc[name, "too_close_to"].split(", ")
+    ]
+    if pairs:
+        remedy = ' rotate("procrustes") aligns them.' * (fit.rotation_name != "procrustes")
         sentences.append(
-            f"Some axes are too close to tell apart ({pairs}). Only the plane that "
-            "they span is identified, so their scores and loadings have wide intervals; "
-            'rotate("procrustes") aligns them.'
+            f"These axes are too close to tell apart: {'; '.join(pairs)}. Only their plane is "
+            f"identified, so their scores and loadings have wide intervals.{remedy}"
         )
-    return sentences
+    doubt = " This is tentative until the sampler converges." * (not fit.converged)
+    return [sentence + doubt for sentence in sentences]
 
 
 def _listed(names: list[str]) -> str:

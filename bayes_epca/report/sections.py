@@ -22,7 +22,7 @@ from bayes_epca.report import facts
 DPI, HALF = 130, (5.0, 4.0)
 #: The components whose loadings are drawn, and the column totals that are listed.
 MOST_LOADINGS, WORST_TOTALS = 6, 5
-CHECKED_CELLS, CHECKED_DRAWS = 20_000, 100
+CHECKED_CELLS, CHECKED_DRAWS = 30_000, 100
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,8 @@ def components(estimator: Any, color: Any) -> list[Item]:
         )
         if k > 1
         else _picture("Rows", "The rows along the component.", rows, scores.ranking_size(n)),
-        Item("Strength", "Each component's part in the fit.", table=facts.components(estimator)),
+        Item("Strength", "The drop in deviance as each axis is added.",
+             table=facts.components(estimator)),
     ]  # fmt: skip
     if k > 1:
         caption = "Weak components level off towards the size that noise alone would give."
@@ -86,7 +87,7 @@ def components(estimator: Any, color: Any) -> list[Item]:
         size = HALF[0], 1.3 + 0.18 * min(d, 15)
         items.append(_picture(f"Loadings of {name}", "The columns that it moves most.", draw, size))
     if k > 1 and d > 2:
-        caption = "How the columns move together through the components."
+        caption = "Through the components alone: with no noise, it exceeds the data's."
         draw = partial(plot.correlation, estimator)
         items.append(_picture("Correlation", caption, draw, (7.5, 6.6) if d > 12 else HALF))
     return items
@@ -94,12 +95,14 @@ def components(estimator: Any, color: Any) -> list[Item]:
 
 def convergence(estimator: Any) -> list[Item]:
     fit = access.fit_of(estimator)
+    if fit.trace is not None and not len(fit.trace):
+        return [Item("Optimiser", f"No steps were taken. {fit.verdict}")]
     if fit.posterior is None:
         caption = "The objective should fall steadily."
         return [_picture("Optimiser", caption, partial(plot.trace, estimator), (HALF[0], 3.2))]
     idata = chains.watched(estimator)
     table = arviz().summary(idata, round_to="none").astype(float)
-    table = table[["mean", "sd", "mcse_mean", "ess_bulk", "ess_tail", "r_hat"]]
+    table = table[["r_hat", "ess_bulk", "ess_tail", "mean", "sd", "mcse_mean"]]
     shown = table.map(facts.number).assign(r_hat=table["r_hat"].map("{:.3f}".format))
     items = [
         Item(
@@ -128,9 +131,10 @@ def checks(estimator: Any) -> list[Item]:
     if fit.posterior is None:
         caption += " A point estimate absorbs some noise, which flattens the slope."
     items = [_picture("Quantile residuals", caption, partial(plot.qq, estimator))]
+    caption = "The diamonds should follow the line. A large ε tilts them, as it shrinks the means."
     for name in dict.fromkeys(family.name for family in fit.problem.families):
         draw = partial(plot.observed_fitted, estimator, family=name)
-        items.append(_picture("Observed and fitted", "The diamonds should follow the line.", draw))
+        items.append(_picture("Observed and fitted", caption, draw))
     return [*items, _predictive(estimator)]
 
 
@@ -144,7 +148,9 @@ def _predictive(estimator: Any) -> Item:
     is_total = table.index.get_level_values("check") == predictive.TOTAL
     totals = table[is_total]
     outside = ((totals.observed < totals.lower) | (totals.observed > totals.upper)).sum()
-    worst = np.argsort(-np.abs(totals.p_value.to_numpy() - 0.5), kind="stable")[:WORST_TOTALS]
+    # Many p-values tie at 0 or 1, so the miss is measured in widths of the interval.
+    miss = (totals.observed - totals.expected).abs() / (totals.upper - totals.lower)
+    worst = np.argsort(-miss.fillna(0).to_numpy(), kind="stable")[:WORST_TOTALS]
     kept = pd.concat([table[~is_total], totals.iloc[worst]])
     shown = kept.map(facts.number).assign(p_value=kept.p_value.map("{:.2f}".format))
     shown.index = pd.Index([f"{check}: {of}" for check, of in kept.index])
@@ -155,4 +161,6 @@ def _predictive(estimator: Any) -> Item:
         f"p-value near 0 or 1 marks a feature that the model misses. Of {len(totals):,} column "
         f"totals, {outside:,} fell outside; the most extreme are listed."
     )
+    if fit.posterior is None:
+        caption += " A point estimate's shrinkage and overfitting can also give extreme p-values."
     return Item(title, caption, table=shown, wide=True)
