@@ -180,7 +180,7 @@ def test_a_second_demo_takes_a_fresh_folder(tmp_path, monkeypatch):
     (tmp_path / "bayes-epca-demo").mkdir()
     result = run("demo")
     assert "The sampler converged" in result.stdout
-    assert be.read("bayes-epca-demo-2/scores.csv").shape == (150, 6)
+    assert be.read("bayes-epca-demo-2/scores.csv").shape == (90, 6)
     assert not any((tmp_path / "bayes-epca-demo").iterdir())
 
 

@@ -30,14 +30,15 @@ def demo(results: Results) -> None:
     from sklearn.datasets import load_digits
 
     digits = load_digits(as_frame=True)
-    shown = digits.target[digits.target.isin([0, 1, 7])].head(150)
-    table = digits.data.loc[shown.index].rename(index="image{}".format).rename_axis("image")
+    shown = digits.target[digits.target.isin([0, 1, 7])].head(90)
+    inked = digits.data.loc[shown.index] >= 8
+    table = inked.astype(int).rename(index="image{}".format).rename_axis("image")
     typer.echo(
-        f"The demo: {len(table)} handwritten digits (0, 1 and 7) from scikit-learn. A cell counts "
-        "the inked pixels\namong the 16 of a block, so the family is binomial. The fit does not "
-        "see the digits,\nwhich only colour the report. Compiling and sampling…"
+        f"The demo: {len(table)} handwritten digits (0, 1 and 7) from scikit-learn. Each pixel is "
+        "inked or blank,\nso the family is bernoulli. The fit does not see the digits, which only "
+        "colour the report.\nCompiling and sampling…"
     )
-    estimator = be.BayesianEPCA(2, family=be.families.Binomial(trials=16))
+    estimator = be.BayesianEPCA(2, family="bernoulli")
     _finish(estimator, table, {}, shown.set_axis(table.index).rename("digit"), results)
 
 
