@@ -46,7 +46,7 @@ def _family(model: Model, trials: Any, table: pd.DataFrame) -> Any:
     levels = model.levels and _levels(model.levels)
     settings = given(trials=trials, link=model.link, total=model.total, levels=levels)
     default = _member(model.family or "gaussian", settings)
-    chosen = {}
+    chosen: dict[str, families.Family] = {}
     for text in model.column_family or ():
         columns, separator, name = text.partition("=")
         if not separator:
