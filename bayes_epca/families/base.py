@@ -160,10 +160,6 @@ class Family:
         """(n, r, r): each row's information about `left` in η = left · rightᵀ."""
         return weighted_grams(mass * self.information(eta), right)
 
-    def with_mean_held(self, eta: Array) -> tuple["Family", Array]:
-        """The same law, in a form whose mean stays put when the dispersion changes."""
-        return self, eta
-
     # The distribution of x.
 
     @property

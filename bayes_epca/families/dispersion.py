@@ -80,4 +80,5 @@ class Thresholds(Dispersion):
         return -0.5 * jnp.sum((change - change.mean(axis=1, keepdims=True)) ** 2) / self.spread**2
 
     def pooling(self) -> Array:
-        return 0.0
+        """Damping for rare levels, whose curvature is so slight that Newton's step would cycle."""
+        return np.mean(np.asarray(self.basis) ** 2, axis=(1, 2))[:, None]

@@ -60,9 +60,6 @@ class HalfLine(Family):
         # a step over the edge from a divergence.
         return super().loss(eta, t) + 0 * jnp.sqrt(self.edge - eta)
 
-    def with_mean_held(self, eta: Array) -> tuple[Family, Array]:
-        return self.replace(link="log"), self.log_predictor(eta)
-
     def limits(self) -> tuple[Array, Array]:
         return 0.0, np.inf
 

@@ -47,8 +47,9 @@ def survey():
         return np.array(levels)[pd.qcut(noisy(), len(levels), labels=False)]
 
     frame = pd.DataFrame({
-        "height": 170 + 9 * noisy(), "weight": 70 + 12 * noisy(), "income": 3e4 * np.exp(noisy() / 3),
-        "wait": np.exp(-noisy() / 3), "colour": coded("red", "green", "blue"),
+        "height": 170 + 9 * noisy(), "weight": 70 + 12 * noisy(),
+        "income": 3e4 * np.exp(noisy() / 3), "wait": np.exp(-noisy() / 3),
+        "colour": coded("red", "green", "blue"),
         "rating": coded(*RATING[:3]), "q1": coded(1, 2, 4, 5), "q2": coded(1, 2, 3, 4),
     })  # fmt: skip
     return frame.mask(rng.random(frame.shape) < 0.05)

@@ -226,7 +226,7 @@ CASES = [
     ),
     Case(
         "continuous_bernoulli", lambda p: fam.ContinuousBernoulli(), (-8, 8),
-        lambda eta, p: laws.continuous_bernoulli(eta), 
+        lambda eta, p: laws.continuous_bernoulli(eta),
         lambda theta, p: np.maximum(theta, 0) + np.log(exprel(-np.abs(theta))),
     ),
     Case(

@@ -53,7 +53,8 @@ def test_a_bounded_domain_gives_the_canonical_gamma_fit():
         (fam.from_log_partition, [lambda t: -jnp.log(-t)], (-np.inf, 0), POSITIVE, False),
         (fam.from_log_partition, [lambda t: -jnp.sqrt(-2 * t)], (-np.inf, 0), POSITIVE, False),
         (fam.from_log_partition, [lambda t: -jnp.log(-1 - t)], (-np.inf, -1), POSITIVE, False),
-        (fam.from_log_partition, [lambda t: -jnp.log(1 - jnp.exp(t))], (-np.inf, 0), POSITIVE, True),
+        (fam.from_log_partition, [lambda t: -jnp.log(1 - jnp.exp(t))],
+         (-np.inf, 0), POSITIVE, True),
         (fam.from_log_partition, [lambda t: -jnp.log(1 - t**2)], (-1, 1), LINE, True),
         (fam.from_conjugate, [lambda x: x**2 / 2], LINE, LINE, True),
         (fam.from_conjugate, [lambda x: x * jnp.log(x) - x], LINE, POSITIVE, True),
@@ -115,8 +116,8 @@ def test_a_stated_domain_picks_the_convex_part():
 
 def test_what_needs_a_sampler_or_a_cdf_says_so():
     family, theta = fam.from_log_partition(jnp.exp), np.zeros(3)
-    with pytest.raises(be.InputError, match="needs a sampler.*sample="):
+    with pytest.raises(be.InputError, match=r"needs a sampler.*sample="):
         family.sample(jax.random.key(0), theta)
     for method in (family.cdf, family.log_cdf, family.log_sf):
-        with pytest.raises(be.InputError, match="needs a CDF.*cdf="):
+        with pytest.raises(be.InputError, match=r"needs a CDF.*cdf="):
             method(theta, theta)
