@@ -20,7 +20,7 @@ def static(default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+@dataclass_transform(frozen_default=True)
 def pytree(cls: type[T]) -> type[T]:
     """Make a frozen dataclass that can be passed to compiled functions."""
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))

@@ -32,7 +32,7 @@ class Alignment:
         points = np.asarray(points, dtype=float)
         if points.shape[-1:] != self.translation.shape:
             raise InputError(
-                f"Expected points with {len(self.translation)} coordinates, not shape {points.shape}."
+                f"Expected points with {len(self.translation)} coordinates, not {points.shape}."
             )
         return points @ self.rotation.T + self.translation
 

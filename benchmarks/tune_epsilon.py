@@ -70,7 +70,7 @@ def simulated_tables(shapes, signals):
 
 
 def held_out(estimator, X, hidden):
-    fit = estimator.fit(np.where(hidden, np.nan, X))._fitted
+    fit = estimator.fit(pd.DataFrame(X).mask(hidden))._fitted
     full = encoding.new_rows(fit.encoding, fit.problem, as_table(X), encoding.Sides())
     scores, counts = cells.held_out_scores(full, fit.problem, fit.thinned(200))
     return scores.sum() / counts.sum()

@@ -13,6 +13,7 @@ def planted(family, n=40, d=12, k=2, *, signal=1.0, missing=0.0, seed=0):
     X = {
         "gaussian": lambda: theta + rng.normal(size=(n, d)),
         "bernoulli": lambda: rng.random((n, d)) < expit(theta),
+        "binomial": lambda: rng.binomial(3, expit(theta)),
         "poisson": lambda: rng.poisson(np.exp(theta)),
     }[family]().astype(float)
     X[rng.random((n, d)) < missing] = np.nan

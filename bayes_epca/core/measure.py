@@ -126,6 +126,6 @@ def log_level_prior(problem: Problem, factors: Factors) -> Array:
 
 
 def log_unseen_pin(problem: Problem, columns: Array, coef: Array, gauge: Gauge | None) -> Array:
-    """Pin the shifts that a softmax ignores, in the (d, k) column factor and (p, d) coefficients."""
+    """Pin the shifts that a softmax ignores, in the column factor and the coefficients."""
     shifts = jnp.concatenate([columns.T, coef]) @ problem.null_design
     return -jnp.sum((1.0 if gauge is None else gauge.unseen) * shifts**2) / 2

@@ -162,6 +162,14 @@ class Problem:
         pairs = zip(self.blocks, free, strict=True)
         return self.replace(blocks=tuple(b if u is None else b.at_dispersion(u) for b, u in pairs))
 
+    def with_dispersions_of(self, other: "Problem") -> Self:
+        blocks = []
+        for block, source in zip(self.blocks, other.blocks, strict=True):
+            name = source.family.dispersion
+            family = block.family.replace(**{name: getattr(source.family, name)} if name else {})
+            blocks.append(block.replace(family=family, dispersion=source.dispersion))
+        return self.replace(blocks=tuple(blocks))
+
     @property
     def free(self) -> tuple[Array, ...]:
         """Each block's unconstrained dispersion, or None if it has none to estimate."""

@@ -29,7 +29,7 @@ class Metric:
         if not exact.applies(problem) or block.mu0 is not None or weighted:
             raise InputError(
                 "A metric mixes the cells, so it needs family='gaussian', mu0='auto', no missing "
-                "cells and no cell weights. Put row weights into row_metric. Impute first if need be."
+                "cells and no cell weights. Impute first, and put row weights into row_metric."
             )
         x = _right(_left(self.rows, exact.target(problem)), self.columns)
         block = block.replace(x=x, offset=None)

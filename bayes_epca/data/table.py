@@ -1,7 +1,7 @@
 """Any supported input as one labelled table, and side inputs matched to its labels."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ class Table:
     def columns(self) -> pd.Index:
         return self.frame.columns
 
-    def cell(self, row: int, column: int) -> str:
+    def cell(self, row: SupportsIndex, column: SupportsIndex) -> str:
         return f"row {show(self.rows[row])}, column {show(self.columns[column])}"
 
     def numbers(self, positions: np.ndarray) -> np.ndarray:
@@ -88,7 +88,8 @@ def as_table(X: Any, layer: str | None = None) -> Table:
             raise InputError(f"There is no layer {layer!r}. The layers are: {some(X.layers)}.")
         values = as_table(X.X if layer is None else X.layers[layer]).frame.to_numpy()
         X = pd.DataFrame(values, X.obs_names, X.var_names, copy=False)
-    if len(shape := getattr(X, "shape", ())) == 2 and shape[0] * shape[1] > MOST_CELLS:
+    shape: Any = getattr(X, "shape", ())
+    if len(shape) == 2 and shape[0] * shape[1] > MOST_CELLS:
         raise InputError(
             f"The table has {shape[0]:,} × {shape[1]:,} cells, which would take "
             f"{shape[0] * shape[1] * 8 / 2**30:.1f} GiB held dense. The limit is {MOST_CELLS:,} "

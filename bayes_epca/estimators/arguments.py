@@ -20,7 +20,7 @@ def whole(name: str, value: Any, least: int, most: float = np.inf) -> int:
     if (
         isinstance(value, bool)
         or not isinstance(value, numbers.Integral)
-        or not least <= value <= most
+        or not least <= int(value) <= most
     ):
         span = f"from {least} to {most}" if most < np.inf else f"of at least {least}"
         raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
@@ -50,7 +50,7 @@ def greatest_rank(problem: Problem) -> int:
 
 
 def is_share(n_components: Any) -> bool:
-    return isinstance(n_components, float | np.floating) and 0 < n_components < 1
+    return isinstance(n_components, float | np.floating) and 0 < float(n_components) < 1
 
 
 def rank(n_components: Any, problem: Problem) -> int:
@@ -61,8 +61,8 @@ def rank(n_components: Any, problem: Problem) -> int:
     if k > most:
         n, d = problem.shape
         raise InputError(
-            f"n_components={k} is too large: a table with n_samples={n} and n_features={d} has room "
-            f"for {most} after its intercepts, effects and covariates. Use {most} or fewer."
+            f"n_components={k} is too large: a table with n_samples={n} and n_features={d} has "
+            f"room for {most} after its intercepts and covariates. Use {most} or fewer."
         )
     return k
 

@@ -58,9 +58,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         if metric is None:
             return self._solve(coding, problem)
         fit = self._solve(coding, metric.whiten(problem, refit_scale=True))
-        (block,), (solved,) = problem.blocks, fit.problem.blocks
-        problem = problem.replace(
-            blocks=(block.replace(family=solved.family, dispersion=solved.dispersion),),
+        problem = problem.with_dispersions_of(fit.problem).replace(
             baseline=metric.backward(fit.problem.baseline),
             epsilon=fit.problem.epsilon,
             n_components=fit.point.rank,
@@ -171,8 +169,8 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         n, q = len(scores), fit.point.row_coef.shape[1]
         if np.size(() if row_effects is None else row_effects) != n * q:
             raise InputError(
-                f"The fit has {q} effect(s) for each row, so row_effects must hold {n * q} numbers. "
-                "Get them from transform(X, return_row_effects=True), or from row_effects_."
+                f"The fit has {q} effect(s) for each row, so row_effects must hold {n * q} numbers."
+                " Get them from transform(X, return_row_effects=True), or from row_effects_."
             )
         index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(n)
         blank = pd.DataFrame(np.nan, index, fit.encoding.schema.columns)

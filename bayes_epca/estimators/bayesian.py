@@ -94,9 +94,8 @@ class BayesianEPCA(BaseEPCA):
 
     def _point_estimator(self, **changes: Any) -> EPCA:
         shared = self.get_params().keys() & EPCA().get_params().keys()
-        return EPCA(
-            **{name: getattr(self, name) for name in shared} | {"epsilon": "auto"} | changes
-        )
+        settings: dict[str, Any] = {name: getattr(self, name) for name in shared}
+        return EPCA(**settings).set_params(epsilon="auto").set_params(**changes)
 
     def _setup(self, problem: Problem, rank: int) -> Setup:
         setup = Setup(problem.replace(n_components=rank), arguments.seed(self.random_state))
@@ -190,7 +189,7 @@ class BayesianEPCA(BaseEPCA):
         """
         fit, tail = self._fitted, (1 - arguments.real("prob", prob, 0, 1)) / 2
         method: Any = "inverted_cdf" if kind in ("rank", "predictive") else "linear"
-        bounds = functools.partial(np.quantile, q=[tail, 1 - tail], axis=0, method=method)
+        bounds: Any = functools.partial(np.quantile, q=[tail, 1 - tail], axis=0, method=method)
         if kind in ("natural", "mean", "predictive"):
             problem, draws = outputs.select_rows(fit.problem, fit.thinned(), rows)
             both = outputs.reduce_cells(fit.encoding.schema, problem, draws, kind, bounds)
@@ -287,5 +286,5 @@ class BayesianEPCA(BaseEPCA):
 def _check_size(size: int, what: str, remedy: str) -> None:
     if size > MOST_BYTES:
         raise InputError(
-            f"{what} would take {size / 2**30:.1f} GiB, and the limit is {MOST_BYTES >> 30}. {remedy}."
+            f"{what} would take {size / 2**30:.1f} GiB; the limit is {MOST_BYTES >> 30}. {remedy}."
         )

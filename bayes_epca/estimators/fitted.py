@@ -194,9 +194,9 @@ class FittedAttributes:
 
     @property
     def dispersion_(self) -> dict[str, Any]:
-        """Each estimated dispersion by name: one number, or values labelled by column."""
+        """Each dispersion, given or estimated, by name: one number, or values labelled by column."""
         fit = self._fitted
-        found = outputs.dispersions(fit.encoding.schema, fit.problem, fit.problem.free)
+        found = outputs.dispersions(fit.encoding.schema, fit.problem)
         return {
             name: float(values)
             if labels is None

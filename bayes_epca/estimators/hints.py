@@ -1,5 +1,7 @@
 """Advice on the model, given as warnings and repeated in the summary."""
 
+from typing import Any
+
 import numpy as np
 
 from bayes_epca.core.problem import Factors, Problem
@@ -35,8 +37,8 @@ def about_row_totals(problem: Problem, factors: Factors) -> list[str]:
     if problem.row_effect or len(counts) < len(problem.blocks) or min(problem.shape) < 3:
         return []
     seen = sum(block.weigh(np.ones_like(block.x)).sum(axis=1) for block in counts)
-    means = sum(block.weigh(block.x).sum(axis=1) for block in counts) / np.maximum(seen, 1)
-    depth = np.log(means + 0.01 * np.mean(means) + 1e-300)[seen > 0]
+    means: Any = sum(block.weigh(block.x).sum(axis=1) for block in counts) / np.maximum(seen, 1)
+    depth: Any = np.log(means + 0.01 * np.mean(means) + 1e-300)[seen > 0]
     for index, (scores, loadings) in enumerate(
         zip(factors.scores.T, factors.loadings, strict=True)
     ):

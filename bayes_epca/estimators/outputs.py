@@ -32,7 +32,7 @@ def reduce_cells(
     reduce: Callable[[np.ndarray], np.ndarray],
     seed: int = 0,
 ) -> np.ndarray:
-    """(…, n, d): `reduce` of each cell's draws of its "natural" predictor, "mean" or "predictive"."""
+    """(…, n, d): `reduce` of each cell's "natural", "mean" or "predictive" draws."""
     rng, result = np.random.default_rng(seed), None
     for rows, index, block, eta in cells.slabs(problem, draws):
         if kind != "natural":
@@ -116,19 +116,24 @@ def fill(schema: Schema, problem: Problem, table: Table, guesses: np.ndarray) ->
 
 
 def dispersions(
-    schema: Schema, problem: Problem, free: tuple[Any, ...]
+    schema: Schema, problem: Problem, free: tuple[Any, ...] | None = None
 ) -> dict[str, tuple[pd.Index | None, np.ndarray]]:
-    """Name → (column labels or None if shared, values) in the table's units. Draws may lead."""
+    """Name → (column labels or None if shared, values) in the table's units.
+
+    They are the problem's own, or with draws of `free` those that were sampled, draws first.
+    """
     found: dict[str, tuple[pd.Index | None, np.ndarray]] = {}
-    for block, u in zip(problem.blocks, free, strict=True):
-        if block.dispersion is None:
+    for index, block in enumerate(problem.blocks):
+        name = block.family.dispersion
+        if name is None or (free is not None and block.dispersion is None):
             continue
-        name, values = str(block.family.dispersion), block.dispersion.value(u)
-        name = name if len(problem.blocks) == 1 else f"{block.family.name}_{name}"
-        name = name if name not in found else f"{name}_{len(found)}"
-        if u.shape[-2] == 1 and block.x.shape[1] > 1:
+        family = block.family if free is None else block.family_at(free[index])
+        values = np.atleast_1d(getattr(family, name))
+        name = name if len(problem.blocks) == 1 else f"{family.name}_{name}"
+        name = name if name not in found else f"{name}_{index}"
+        if values.shape[free is not None] == 1 and block.x.shape[1] > 1:
             found[name] = None, values[..., 0]
         else:
-            units = schema.scale[block.columns] if block.family.quadratic else 1.0
+            units = schema.scale[block.columns] if family.quadratic else 1.0
             found[name] = schema.labels[block.columns], values * units
     return found

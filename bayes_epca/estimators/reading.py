@@ -15,8 +15,8 @@ from bayes_epca.inference.coordinates import Draws, long_frames
 from bayes_epca.inference.gauge import CLEARANCE
 
 #: Two axes are too close to tell apart if the sine of the angle by which the draws turn in their
-#: plane has a standard deviation above this: about 13°. A free turn gives 0.43.
-TURNING = 0.22
+#: plane has a standard deviation above this: about 9°. A free turn gives 0.43.
+TURNING = 0.15
 MOST_CORRELATED = 10_000
 
 
@@ -27,7 +27,7 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 def component_table(
     problem: Problem, draws: Factors, labels: list[str], prob: float
 ) -> pd.DataFrame:
-    """A component is distinct from noise if every draw's components nearly span its mean direction."""
+    """A component is distinct from noise if each draw nearly spans its mean direction."""
     lengths = axes.singular_values(draws, problem.row_weight)
     sides = _unit(draws.scores), _unit(draws.loadings.mT)
     direction = _unit(sides[0 if rows_are_long(problem) else 1].mean(axis=0))
@@ -48,11 +48,12 @@ def component_table(
 
 
 def correlation_roots(draws: Factors, weight: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """(draws, k, m) R with RᵀR the correlation, across rows, of some columns of the low-rank part."""
+    """(draws, k, m) R with RᵀR the correlation of some columns of the low-rank part."""
     if len(columns) > MOST_CORRELATED:
         raise InputError(
             f"The correlations of {len(columns):,} columns would take "
-            f"{len(columns) ** 2 * 8 / 2**30:.1f} GiB. Choose up to {MOST_CORRELATED:,} with columns=…"
+            f"{len(columns) ** 2 * 8 / 2**30:.1f} GiB. Choose up to "
+            f"{MOST_CORRELATED:,} with columns=…"
         )
     scores = draws.scores - np.average(draws.scores, axis=1, weights=weight, keepdims=True)
     triangle = np.linalg.qr(scores * np.sqrt(weight)[:, None], mode="r")

@@ -121,7 +121,7 @@ def _pack(value: Any, arrays: dict[str, Any]) -> Any:
         return {"type": kind, "items": [_pack(item, arrays) for item in value]}
     if isinstance(value, pd.Timestamp):
         return {"type": "time", "value": value.isoformat()}
-    if _CLASSES.get(type(value).__name__) is type(value):
+    if dataclasses.is_dataclass(value) and type(value) in _CLASSES.values():
         fields = {f.name: _pack(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
         return {"type": type(value).__name__, "fields": fields}
     if isinstance(value, Family):

@@ -84,7 +84,7 @@ def select_rank(
                 warm = start is not None and start.rank > rank and not full.bounded
                 start = start.leading(rank) if start is not None and warm else None
                 mode = fitting.fit_mode(setup, TOLERANCE, template.max_iter, tick, start)
-                start, fitted = mode.factors, full.at_dispersions(setup.problem.free)
+                start, fitted = mode.factors, full.with_dispersions_of(setup.problem)
                 score, count = cells.held_out_scores(fitted, seen, Draws.single(fitted, start))
                 scores[index] += score
                 counts[index] += count

@@ -38,8 +38,6 @@ def _gradient(problem: Problem, factors: Factors, covariances: Any, free: Free) 
             own_share = block.weigh(block.family.weight) / mass
             leverage = own_share * jnp.minimum(variance * mass * block.family.information(eta), 1)
 
-            steady, eta = block.family.with_mean_held(eta)
-            block = block.replace(family=steady)
             family = family_at(block, u)
             information = family.weight * family.information(eta) + 1e-30
             value += total(chunk, data_loss(block, eta, u) + leverage * jnp.log(information) / 2)

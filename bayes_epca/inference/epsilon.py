@@ -38,7 +38,7 @@ def evidence(problem: Problem, spectrum: Spectrum) -> Evidence:
 
 
 def for_mode(problem: Problem, spectrum: Spectrum) -> float:
-    """The second term guards against a surplus component, which fits noise however strong the rest."""
+    """The second term is for a surplus component, which fits noise however strong the rest."""
     found = evidence(problem, spectrum)
     shrinkage = 1.15 * found.noise_to_signal * found.dispersion**0.75 * found.ratio**0.25
     return max(shrinkage, 4 * found.ratio * found.surplus**2, LEAST)
@@ -50,4 +50,6 @@ def for_posterior(problem: Problem, spectrum: Spectrum) -> float:
     Under over-dispersion the intervals are too narrow anyway, and ε must hold wild imputations.
     """
     found = evidence(problem, spectrum)
-    return max(min(0.04 * found.noise_to_signal, 0.04) * min(found.dispersion, 4) ** 2, LEAST)
+    # ε shortens a component by the same share however many rows measure it, so its cap must fall.
+    cap = min(0.04, 0.2 / np.sqrt(max(problem.row_weight.sum(), problem.shape[1])))
+    return max(min(0.04 * found.noise_to_signal, cap) * min(found.dispersion, 4) ** 2, LEAST)

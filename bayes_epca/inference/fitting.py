@@ -40,7 +40,7 @@ class Setup(Held):
     """A problem with its no-component model fitted."""
 
     def __init__(self, problem: Problem, seed: int) -> None:
-        super().__init__(problem)
+        super().__init__(problem := _with_settled_dispersions(problem, seed))
         self.seed = seed
         self._spectrum: Spectrum | None = None
         #: Column levels that the components must carry, in a model with no intercepts.
@@ -68,6 +68,31 @@ class Setup(Held):
     def set_epsilon(self, epsilon: float | EpsilonRule) -> None:
         value = epsilon(self.problem, self.spectrum) if callable(epsilon) else epsilon
         self.problem = self.problem.replace(epsilon=np.array(float(value)))
+
+
+def _with_settled_dispersions(problem: Problem, seed: int) -> Problem:
+    """Estimate under a free link, and then hold, any dispersion that changes what θ means.
+
+    With a canonical link, a negative binomial size would otherwise drag every mean with it.
+    """
+    twins = {
+        index: block.replace(family=block.family.replace(link="log"), mu0=None, offset=None)
+        for index, block in enumerate(problem.blocks)
+        if block.dispersion is not None
+        and np.isfinite(block.family.domain).any()
+        and np.all(block.family.weight == 1)
+    }
+    if not twins:
+        return problem
+    blocks = tuple(twins.get(index, block) for index, block in enumerate(problem.blocks))
+    setup = Setup(problem.replace(blocks=blocks), seed)
+    setup.set_epsilon(epsilon_rules.for_mode)
+    fit_mode(setup, DEFAULT_TOL, 2000)
+    settled = (
+        block.at_dispersion(free).replace(dispersion=None) if index in twins else block
+        for index, (block, free) in enumerate(zip(problem.blocks, setup.problem.free, strict=True))
+    )
+    return problem.replace(blocks=tuple(settled))
 
 
 @dataclass(frozen=True)

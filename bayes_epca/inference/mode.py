@@ -30,7 +30,7 @@ Tick = Callable[[], object]
 
 
 class Descent:
-    """The host's side of the optimiser: it refreshes the preconditioner and decides when to stop."""
+    """The host's side of the optimiser: it refreshes the preconditioner, and stops."""
 
     def __init__(self, problem: Problem, start: Factors) -> None:
         self.shapes = start

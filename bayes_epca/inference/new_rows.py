@@ -62,10 +62,14 @@ def row_posterior(
 
     for index, count in rows.batches(problem) if size else []:
         batch = rows.take_batch(problem, index)
-        own = centre[index] + np.append(factors.scores.mean(axis=(0, 1)), np.zeros(size - k))
+        own = centre[index]
         for number in range(len(draws)):
             draw = draws[number]
             scores = draw.factors.scores.astype(float)
+            if problem.bounded:
+                # The draw's mean row is inside a bounded domain; the last solution may not be.
+                typical = np.append(scores.mean(axis=0), draw.factors.row_coef.mean(axis=0))
+                own = np.tile(typical, (len(index), 1))
             covariance = (
                 (scores.T * weight) @ scores / max(weight.sum() - problem.row_design.shape[1], 1)
             )
@@ -89,6 +93,7 @@ def row_posterior(
             log_weight = np.nan_to_num(
                 -energy - log_proposal[number][:, None], nan=-1e300, neginf=-1e300
             )
+            points = np.where(np.isfinite(energy)[..., None], points, own)
             pick = np.argmax(log_weight + gumbel[number][:, None], axis=0)
             chosen[number, index[:count]] = points[pick, np.arange(len(index))][:count]
             mean[index[:count]] += np.einsum("pi,pir->ir", softmax(log_weight, axis=0), points)[

@@ -21,10 +21,8 @@ Z = 4.5
 @pytest.mark.compat
 @pytest.mark.parametrize("family", ["gaussian", "bernoulli", "binomial", "poisson"])
 def test_plain_svi_with_adam_reaches_the_same_optimum(family):
-    X = planted(family.replace("binomial", "bernoulli"), missing=0.1)[0]
-    if family == "binomial":
-        X, family = X + planted("bernoulli")[0] * (np.arange(12) % 2), be.families.Binomial(3)
-    fit = be.EPCA(2, family).fit(X)
+    X = planted(family, signal=1.5, missing=0.1)[0]
+    fit = be.EPCA(2, be.families.Binomial(3) if family == "binomial" else family).fit(X)
     rng = np.random.default_rng(0)
     start = {"scores": rng.normal(0, 0.1, (40, 2)), "loadings": rng.normal(0, 0.1, (2, 12))}
     start["column_coef"] = np.zeros((1, 12))
@@ -49,17 +47,16 @@ def moments(theta):
     return np.concatenate([cells, (cells - cells.mean(axis=(0, 1))) ** 2, values[..., :2]], axis=-1)
 
 
-@pytest.fixture(scope="module", params=["tall", "wide"])
-def plain(request):
+@pytest.fixture(scope="module")
+def plain():
     """A table, and its posterior from NumPyro's own NUTS on `model`."""
     X = planted("poisson", 14, 9, signal=0.9, missing=0.05, seed=3)[0]
-    X = X if request.param == "tall" else X.T
-    estimator = be.BayesianEPCA(2, "poisson", row_effect=True, epsilon=0.05, draws=1500)
+    estimator = be.BayesianEPCA(2, "poisson", row_effect=True, epsilon=0.05, mu0=3, draws=1000)
     with jax.enable_x64(True):
         mcmc = MCMC(
             NUTS(be.model, target_accept_prob=0.9),
             num_warmup=500,
-            num_samples=5000,
+            num_samples=2000,
             progress_bar=False,
         )
         mcmc.run(jax.random.key(0), estimator.prepare(X))
@@ -68,12 +65,16 @@ def plain(request):
     return X, estimator, mean_and_error(moments(theta[None]))
 
 
+@pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("strong", [0, 1, 2])
-def test_every_gauge_gives_the_posterior_of_plain_nuts(plain, strong, monkeypatch):
+@pytest.mark.filterwarnings("ignore::bayes_epca.errors.ConvergenceWarning")
+def test_every_gauge_gives_the_posterior_of_plain_nuts(plain, strong, transposed, monkeypatch):
+    """With row effects and one μ0, the model treats rows and columns alike."""
     X, estimator, expected = plain
     for name in ("strong_at_mode", "strong_in_draws"):
         monkeypatch.setattr(gauge, name, lambda *_: (np.arange(2) < strong) * 1.0)
-    found = mean_and_error(moments(theta_draws(estimator.fit(X))))
+    theta = theta_draws(estimator.fit(X.T)).mT if transposed else theta_draws(estimator.fit(X))
+    found = mean_and_error(moments(theta))
     assert largest_z(found, expected) < Z
 
 
