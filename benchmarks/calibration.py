@@ -34,19 +34,41 @@ FAMILIES = {
     "binomial": (F.Binomial(8), 0, 0.8, lambda rng, eta: rng.binomial(8, expit(eta))),
     "poisson": ("poisson", 1, 0.6, lambda rng, eta: rng.poisson(np.exp(eta))),
     "negative_binomial": (
-        "negative_binomial", 1.5, 0.7,
+        "negative_binomial",
+        1.5,
+        0.7,
         lambda rng, eta: rng.poisson(np.exp(eta) * rng.gamma(4, 1 / 4, eta.shape)),
     ),
     "gamma": ("gamma", 0, 0.5, lambda rng, eta: rng.gamma(4, np.exp(eta) / 4)),
-    "weibull": ("weibull", 0, 0.5, lambda rng, eta: np.exp(eta) * rng.weibull(2, eta.shape) / gamma(1.5)),
+    "weibull": (
+        "weibull",
+        0,
+        0.5,
+        lambda rng, eta: np.exp(eta) * rng.weibull(2, eta.shape) / gamma(1.5),
+    ),
     "inverse_gaussian": ("inverse_gaussian", 0, 0.4, lambda rng, eta: rng.wald(np.exp(eta), 8)),
     "pareto": (F.Pareto(1.0), -1, 0.9, lambda rng, eta: np.exp(rng.exponential(np.exp(eta)))),
-    "beta": ("beta", 0, 0.6, lambda rng, eta: stats.beta.rvs(12 * expit(eta), 12 * expit(-eta), random_state=rng)),
+    "beta": (
+        "beta",
+        0,
+        0.6,
+        lambda rng, eta: stats.beta.rvs(12 * expit(eta), 12 * expit(-eta), random_state=rng),
+    ),
     "continuous_bernoulli": ("continuous_bernoulli", 0, 3.5, _continuous_bernoulli),
-    "ordinal": (F.Ordinal(range(4)), 0, 0.9, lambda rng, eta: _levels(rng, eta[..., None] * np.arange(4))),
+    "ordinal": (
+        F.Ordinal(range(4)),
+        0,
+        0.9,
+        lambda rng, eta: _levels(rng, eta[..., None] * np.arange(4)),
+    ),
     "categorical": (F.Categorical(range(3)), 0, 1.8, _categories),
-    "multinomial": ("multinomial", 0, 0.7, lambda rng, eta: rng.multinomial(60, softmax(eta, axis=1))),
-}  # fmt: skip
+    "multinomial": (
+        "multinomial",
+        0,
+        0.7,
+        lambda rng, eta: rng.multinomial(60, softmax(eta, axis=1)),
+    ),
+}
 
 #: name → (rows, columns, true rank, share of the signal, share missing). The fitted rank is 2.
 SCENARIOS = {

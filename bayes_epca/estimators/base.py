@@ -101,7 +101,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         metric = checked_metric(table, row_metric, column_metric)
         fit = self._solve_under(metric, *self._encode(table, sides, column_covariates))
         notes = [*fit.notes, *hints.about_row_totals(fit.problem, fit.point)]
-        if isinstance(self.family, hints.DefaultFamily):
+        if self.family is hints.GAUSSIAN:
             notes += hints.about_family(fit.problem, self.standardize)
         self._fit = dataclasses.replace(fit, notes=tuple(notes))
         for note in notes:

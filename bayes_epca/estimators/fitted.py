@@ -194,7 +194,7 @@ class FittedAttributes:
 
     @property
     def dispersion_(self) -> dict[str, Any]:
-        """Each dispersion, given or estimated, by name: one number, or values labelled by column."""
+        """Each dispersion, given or estimated: one number, or values labelled by column."""
         fit = self._fitted
         found = outputs.dispersions(fit.encoding.schema, fit.problem)
         return {

@@ -12,13 +12,9 @@ from bayes_epca.families import Multinomial, NegativeBinomial, Poisson
 TRACKING = 0.85
 
 
-class DefaultFamily(str):
-    """The name "gaussian", marked so that leaving it out can be told from asking for it."""
-
-    __slots__ = ()
-
-
-GAUSSIAN = DefaultFamily("gaussian")
+#: The default family. It is built at run time so that it is a different object from any
+#: "gaussian" that a user writes: leaving the family out can then be told from asking for it.
+GAUSSIAN = "".join(("gauss", "ian"))
 
 
 def about_family(problem: Problem, standardized: bool) -> list[str]:
