@@ -97,6 +97,7 @@ def draw(idata: Any, kind: str, figure: Figure) -> Figure:
     with warnings.catch_warnings():
         # These concern ArviZ's own calls to its libraries, which a user cannot change.
         warnings.simplefilter("ignore", FutureWarning)
+        warnings.simplefilter("ignore", DeprecationWarning)
         (_draw_collection if hasattr(az, "PlotCollection") else _draw_axes)(az, idata, kind, grid)
 
     for ax in figure.axes:

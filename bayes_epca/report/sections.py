@@ -148,18 +148,21 @@ def _predictive(estimator: Any) -> Item:
     is_total = table.index.get_level_values("check") == predictive.TOTAL
     totals = table[is_total]
     outside = ((totals.observed < totals.lower) | (totals.observed > totals.upper)).sum()
-    # Many p-values tie at 0 or 1, so the miss is measured in widths of the interval.
+    # Many p-values tie at 0 or 1, so the miss, in widths of the interval, breaks ties.
     miss = (totals.observed - totals.expected).abs() / (totals.upper - totals.lower)
-    worst = np.argsort(-miss.fillna(0).to_numpy(), kind="stable")[:WORST_TOTALS]
+    worst = np.lexsort([-miss.fillna(0), -(totals.p_value - 0.5).abs()])[:WORST_TOTALS]
     kept = pd.concat([table[~is_total], totals.iloc[worst]])
-    shown = kept.map(facts.number).assign(p_value=kept.p_value.map("{:.2f}".format))
+    shown = (
+        kept.drop(columns="p_value").map(facts.number).assign(p=kept.p_value.map("{:.2f}".format))
+    )
     shown.index = pd.Index([f"{check}: {of}" for check, of in kept.index])
     source = "the point estimate" if fit.posterior is None else "the posterior"
     part = "The data" if len(rows) == fit.problem.shape[0] else f"A sample of {len(rows):,} rows"
     caption = (
         f"{part} against {CHECKED_DRAWS} copies simulated from {source}, with 90% intervals. A "
         f"p-value near 0 or 1 marks a feature that the model misses. Of {len(totals):,} column "
-        f"totals, {outside:,} fell outside; the most extreme are listed."
+        f"totals, {outside:,} fell outside, as up to a tenth do by chance. The most extreme are "
+        "listed."
     )
     if fit.posterior is None:
         caption += " A point estimate's shrinkage and overfitting can also give extreme p-values."

@@ -20,6 +20,15 @@ def test_arviz_plots_the_object_as_it_is(name):
     plt.close("all")
 
 
+def test_arviz_draws_a_forest_of_the_loadings():
+    az, idata = arviz(), fits.posterior().idata_
+    if hasattr(az, "PlotCollection") and "column" in idata.posterior.dims:
+        pytest.xfail("ArviZ 1 reserves the dimension name 'column' in its forest plot")
+    az.plot_forest(idata, var_names=["loadings"], backend="matplotlib")
+    assert any(ax.has_data() for ax in plt.gcf().axes)
+    plt.close("all")
+
+
 def test_arviz_summarises_with_the_users_labels():
     fit = fits.posterior()
     table = arviz().summary(fit.idata_, var_names=["loadings"], round_to="none")
