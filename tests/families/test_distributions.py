@@ -14,6 +14,12 @@ from tests.families.oracle import least_loss
 
 STEP = 1e-5
 
+# Optimising the rejection loops would take longer than running them.
+draw = compiled(
+    lambda family, eta: family.sample(jax.random.key(0), eta),
+    compiler_options={"xla_backend_optimization_level": 0},
+)
+
 
 def summed(case, cells):
     return case.groups(cells).sum(axis=2)
@@ -49,7 +55,7 @@ def test_cdf_and_survival_function(case, quantile):
 @each()
 def test_sampler_follows_the_cdf(case):
     eta = np.broadcast_to(case.eta, (10, N, D))
-    draws = compiled(type(case.known).sample)(case.known, jax.random.key(0), eta)
+    draws = draw(case.known, eta)
     assert draws.shape == eta.shape and case.known.admits(draws).all()
     law = case.law(case.eta, case.p)
     for quantile in (0.02, 0.25, 0.5, 0.75, 0.98):
