@@ -67,7 +67,7 @@ def infer_design(
             basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
             kept.append(str(name))
     if dropped := [name for name in coded.columns if name not in kept]:
-        message = f"Dropped from {what}, as other columns already give them: {some(dropped)}."
+        message = f"Dropped from {what}, being redundant: {some(dropped)}."
         warnings.warn(message, ModelWarning, stacklevel=2)
     return Design(constant, terms, tuple(kept))
 

@@ -124,17 +124,10 @@ class BayesianEPCA(BaseEPCA):
         point, setup.problem = mean.factors, sampled.at_dispersions(mean.free)
         return Fit(
             coding, setup.problem, point, setup.smoothing,
-            fitting.deviance_path(setup, point, orthogonal=False),
+            (fitting.deviance(setup, None), fitting.deviance(setup, point)),
             result.convergence.passed, result.convergence.verdict(),
             notes=tuple(hints.about_units(sampled)), posterior=result,
         )  # fmt: skip
-
-    def _derived(self) -> dict[str, Any]:
-        """Results that are built from the fit when first asked for."""
-        fit = self._fitted
-        if vars(self).get("_cache", (None,))[0] is not fit:
-            self._cache: tuple[Fit, dict[str, Any]] = fit, {}
-        return self._cache[1]
 
     @property
     def idata_(self) -> Any:

@@ -17,6 +17,7 @@ from bayes_epca.estimators import outputs
 from bayes_epca.inference import axes
 from bayes_epca.inference.baseline import Smoothing, with_open_lines
 from bayes_epca.inference.coordinates import Draws
+from bayes_epca.inference.fitting import partial_deviances
 from bayes_epca.inference.posterior import Posterior
 
 #: Cell-by-cell summaries of a posterior use at most this many evenly spaced draws.
@@ -29,7 +30,7 @@ class Fit:
     problem: Problem
     point: Factors  # principal axes: the mode, or the posterior mean
     smoothing: Smoothing
-    deviances: np.ndarray  # (k + 1,) with 0, 1, …, k axes
+    deviances: tuple[float, float]  # with no components, and with all
     converged: bool
     verdict: str
     notes: tuple[str, ...] = ()
@@ -89,6 +90,13 @@ class FittedAttributes:
     @property
     def _fitted(self) -> Fit:
         raise NotImplementedError
+
+    def _derived(self) -> dict[str, Any]:
+        """Results that are built from the fit when first asked for."""
+        fit = self._fitted
+        if vars(self).get("_cache", (None,))[0] is not fit:
+            self._cache: tuple[Fit, dict[str, Any]] = fit, {}
+        return self._cache[1]
 
     @property
     def n_components_(self) -> int:
@@ -155,8 +163,18 @@ class FittedAttributes:
     @property
     def explained_deviance_ratio_(self) -> np.ndarray:
         """(k,): the successive drops in deviance along the axes, over the null deviance."""
-        path = self._fitted.deviances
-        return -np.diff(path) / path[0] if path[0] > 0 else np.zeros(len(path) - 1)
+        fit, derived = self._fitted, self._derived()
+        null, final = fit.deviances
+        if not fit.point.rank or null <= 0:
+            return np.zeros(fit.point.rank)
+        if "path" not in derived:
+            problem, point = fit.problem, fit.point
+            if fit.metric is not None:
+                problem, point = fit.metric.whiten(problem), fit.metric.forward(point)
+            path = pd.Series([null, *partial_deviances(problem, point), final])
+            # A few of the axes alone can leave a bounded domain. They then explain nothing yet.
+            derived["path"] = path.where(np.isfinite(path)).ffill().to_numpy()
+        return -np.diff(derived["path"]) / null
 
     @property
     def explained_variance_(self) -> np.ndarray:

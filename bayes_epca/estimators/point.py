@@ -84,7 +84,7 @@ class EPCA(BaseEPCA):
         max_iter = arguments.whole("max_iter", self.max_iter, 1)
         with arguments.progress_bars(self.progress) as stage:
             mode = fitting.fit_mode(setup, tol, max_iter, stage("fitting", None), start)
-        objective = float(fitting.bregman_sums(setup, mode.factors).sum())
+        half_deviance, prior = map(float, fitting.bregman_sums(setup, mode.factors))
         steps = len(mode.trace)
         if mode.converged:
             verdict = f"The optimiser converged in {steps} steps." if steps else "The fit is exact."
@@ -95,8 +95,8 @@ class EPCA(BaseEPCA):
             )
         return Fit(
             coding, setup.problem, mode.factors, setup.smoothing,
-            fitting.deviance_path(setup, mode.factors), mode.converged, verdict,
-            objective=objective, trace=mode.trace,
+            (fitting.deviance(setup, None), 2 * half_deviance), mode.converged, verdict,
+            objective=half_deviance + prior, trace=mode.trace,
         )  # fmt: skip
 
     def _solve_share(self, coding: Encoding, problem: Problem) -> Fit:

@@ -87,12 +87,10 @@ def anchored(
                 )
     flip = np.diag([wanted.get(axis, 1.0) for axis in range(fit.point.rank)])
     factors = fit.point if fit.posterior is None else fit.posterior.draws.factors
-    return _replaced(estimator, axes.turn(factors, flip), fit.rotation_name, fit.deviances)
+    return _replaced(estimator, axes.turn(factors, flip), fit.rotation_name)
 
 
-def _replaced(
-    estimator: Estimator, factors: Factors, name: str, deviances: np.ndarray | None = None
-) -> Estimator:
+def _replaced(estimator: Estimator, factors: Factors, name: str) -> Estimator:
     """A copy with new factors: the point estimate's, or all the draws'."""
     fit: Fit = estimator._fitted
     point, posterior = factors, fit.posterior
@@ -100,8 +98,10 @@ def _replaced(
         dtype = posterior.draws.factors.scores.dtype
         draws = Draws(jax.tree.map(lambda x: x.astype(dtype), factors), posterior.draws.free)
         point, posterior = draws.mean().factors, dataclasses.replace(posterior, draws=draws)
-    if deviances is None:
-        deviances = fitting.deviance_path(fitting.Held(fit.problem), point, orthogonal=False)
+    deviances = fit.deviances
+    if posterior is not None and name:
+        # The mean of the draws depends on how they are turned.
+        deviances = deviances[0], fitting.deviance(fitting.Held(fit.problem), point)
     result = copy.copy(estimator)
     result._fit = dataclasses.replace(
         fit, point=point, posterior=posterior, deviances=deviances, rotation_name=name

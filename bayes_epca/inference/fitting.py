@@ -165,22 +165,25 @@ def bregman_sums(setup: Held, factors: Factors | None) -> np.ndarray:
     return sums(setup.device, factors, True) / unit
 
 
-def deviance_path(setup: Held, factors: Factors, orthogonal: bool = True) -> np.ndarray:
-    """(k + 1,): the deviance with no components, then with the first 1, 2, …, k fitted axes."""
-    problem, k, deviance = setup.problem, factors.rank, 2 * bregman_sums(setup, factors)[0]
-    if orthogonal and exact.applies(problem) and problem.epsilon == 0:
-        squares = axes.singular_values(factors, problem.row_weight) ** 2
-        return deviance + np.append(np.cumsum(squares[::-1])[::-1], 0.0)
-    path = np.full(k + 1, deviance)
-    path[0] = 2 * bregman_sums(setup, None)[0]
-    unit = np.squeeze(problem.families[0].weight) if has_common_scale(problem) else 1.0
-    whole = sums(setup.device, factors, False)[0] if k > 1 else 0.0
-    for rank in range(1, k):
-        partial = axes.turn(factors, np.diag(np.arange(k) < rank) * 1.0)
-        value = deviance + 2 * (sums(setup.device, partial, False)[0] - whole) / unit
-        # A few of the axes alone can leave a bounded domain. They then explain nothing yet.
-        path[rank] = value if np.isfinite(value) else path[rank - 1]
-    return path
+def deviance(held: Held, factors: Factors | None) -> float:
+    return 2 * float(bregman_sums(held, factors)[0])
+
+
+def partial_deviances(problem: Problem, factors: Factors) -> np.ndarray:
+    """(k − 1,): the deviance with the first 1, 2, …, k − 1 axes, or NaN outside the domain.
+
+    Under a curved link the intercepts offset all the axes together, so they and the other levels
+    are fitted again for each count. Otherwise a strong axis could seem to explain less than nothing.
+    """
+    held, k, found = Held(problem), factors.rank, []
+    for rank in range(k - 1, 0, -1):
+        factors = axes.turn(factors, np.diag(np.arange(k) < rank) * 1.0)
+        if not exact.applies(problem) and np.isfinite(sums(held.device, factors, True).sum()):
+            descent = Descent(held.device, factors, levels_only=True)
+            descent.run(DEFAULT_TOL, 200)
+            factors = descent.factors
+        found.append(deviance(held, factors))
+    return np.array(found[::-1])
 
 
 def _alternate(setup: Setup, descent: Descent, aim: float, max_iter: int, tick: Tick) -> float:
@@ -216,7 +219,7 @@ def _with_residual_scale(setup: Setup, factors: Factors) -> Problem:
     spare = problem.observed - problem.parameters - p * d - q * (rows - p)
     if spare < 1:
         return problem
-    ratio = 2 * bregman_sums(setup, factors)[0] / spare / block.dispersion.centre**2
+    ratio = deviance(setup, factors) / spare / block.dispersion.centre**2
     return problem.at_dispersions((np.log(np.maximum(ratio, 1e-16))[:, None] / 2,))
 
 

@@ -32,8 +32,8 @@ Tick = Callable[[], object]
 class Descent:
     """The host's side of the optimiser: it refreshes the preconditioner, and stops."""
 
-    def __init__(self, problem: Problem, start: Factors) -> None:
-        self.shapes = start
+    def __init__(self, problem: Problem, start: Factors, levels_only: bool = False) -> None:
+        self.shapes, self.frozen = start, start.rank * levels_only
         sites = {name + SUFFIX: value for name, value in vars(start).items() if value.size}
         self.search: Search = LBFGS().init(sites)[1]
         self.trace: list[float] = []
@@ -96,7 +96,10 @@ class Descent:
     @double
     def _inverse_blocks(self) -> tuple[Array, ...]:
         rows, columns = curvature(self.problem, self.factors, np.array(CAUTION))
-        blocks = rows * np.asarray(self.problem.row_weight)[:, None, None], columns
+        blocks = [rows * np.asarray(self.problem.row_weight)[:, None, None], columns]
+        # A parameter with no curvature is never moved.
+        moving = (np.arange(side.shape[-1]) >= self.frozen for side in blocks)
+        blocks = [side * mask * mask[:, None] for side, mask in zip(blocks, moving, strict=True)]
         return jax.device_put(tuple(np.moveaxis(damped_inverse(side), 0, -1) for side in blocks))
 
 

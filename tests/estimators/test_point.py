@@ -88,9 +88,12 @@ def test_objective_and_deviance_shares_follow_their_formulas(counts):
         kl(X, mean) + fit.epsilon_ * kl(fit.mu0_, mean), rel=1e-10
     )
     assert np.all(np.diff(fit.objective_trace_) <= 1e-10)
-    first = mean / np.exp(np.outer(fit.scores_[:, 1], fit.components_[1]))
+    offset = np.outer(fit.scores_[:, 0], fit.components_[0])
+    levels = be.EPCA(0, "poisson", row_effect=True, epsilon=0)
+    pooled = (np.nan_to_num(X) + fit.epsilon_ * fit.mu0_) / (weight := ~np.isnan(X) + fit.epsilon_)
+    first = levels.fit(pooled, offset=offset, cell_weight=weight).fitted()
     path = np.array([kl(X, fit.mu0_), kl(X, first), kl(X, mean)])
-    np.testing.assert_allclose(fit.explained_deviance_ratio_, -np.diff(path) / path[0], rtol=1e-9)
+    np.testing.assert_allclose(fit.explained_deviance_ratio_, -np.diff(path) / path[0], atol=1e-3)
 
 
 @pytest.mark.compat
@@ -207,6 +210,7 @@ def test_pbmc2k_converges_below_the_target_deviance(shared):
     deviance = 2 * np.sum(xlogy(x, x) - x * fit.fitted("natural") - x + mean)
     assert fit.converged_ and deviance < 4_985_000
     assert fit.deviance_ == pytest.approx(deviance, rel=1e-5)
+    assert np.all(fit.explained_deviance_ratio_ > 0)
 
 
 @pytest.mark.compat

@@ -79,7 +79,7 @@ def test_weak_and_close_components_are_named(monkeypatch):
 
 
 def test_a_negative_share_is_explained():
-    fit = changed(fits.mode(), deviances=np.array([100.0, 110.0, 50.0]))
+    fit = changed(fits.mode(), deviances=(fits.mode().deviance_, fits.mode().deviance_ / 2))
     assert "A share of the deviance is negative" in flat(fit.summary())
 
 
