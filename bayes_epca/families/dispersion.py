@@ -38,7 +38,7 @@ class Dispersion:
 
     def unless_constant(self, x: np.ndarray, weight: np.ndarray) -> "Dispersion":
         """Hold constant columns, whose likelihood is unbounded and would drag on the others."""
-        varies = column_variances(x, weight) > 0
+        varies: Array = column_variances(x, weight) > 0
         varies = varies if len(self.free) > 1 else varies.any(keepdims=True)
         return dataclasses.replace(self, varies=varies * 1.0)
 

@@ -49,7 +49,7 @@ class Ordinal(Family):
     def log_partition(self, theta: Array) -> Array:
         # A polynomial in exp(−|θ|) needs one exponential for all levels, and cannot overflow.
         weights, rising = jnp.exp(self._logits), theta > 0
-        small, total = jnp.exp(jnp.where(rising, -theta, theta)), 0.0
+        small, total = jnp.exp(jnp.where(rising, -theta, theta)), jnp.zeros_like(theta)
         for level in range(self.top + 1):
             total = total * small + jnp.where(rising, weights[..., level], weights[..., -1 - level])
         return jnp.where(rising, self.top * theta, 0) + jnp.log(total)

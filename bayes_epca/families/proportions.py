@@ -33,7 +33,7 @@ class ContinuousBernoulli(Family):
         near = jnp.abs(theta) < 0.5
         size, square = jnp.where(near, 1.0, jnp.abs(theta)), jnp.where(near, theta, 0.0) ** 2
         # log(sinh(θ/2) / (θ/2)), whose coefficients are B₂ₙ / (2n (2n)!)
-        series = 0.0
+        series: Array = 0.0
         for denominator in (-15692092416000 / 691, 479001600, -9676800, 181440, -2880, 24):
             series = square * (series + 1 / denominator)
         far = jnp.maximum(theta, 0) + jnp.log((1 - jnp.exp(-size)) / size)

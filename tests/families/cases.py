@@ -18,9 +18,16 @@ from scipy.special import expit, exprel, gamma, gammaln, logit, logsumexp, softm
 
 import bayes_epca as be
 from bayes_epca import families as fam
+from bayes_epca._jax import compiled
 from tests.families import laws
 
 N, D, RANK, EPSILON = 150, 24, 2, 0.02
+
+# Optimising the rejection loops would take longer than running them.
+draw = compiled(
+    lambda family, eta: family.sample(jax.random.key(0), eta),
+    compiler_options={"xla_backend_optimization_level": 0},
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,16 +9,10 @@ from numpy.testing import assert_allclose
 from bayes_epca import families
 from bayes_epca._jax import compiled
 from bayes_epca.families.special import slopes
-from tests.families.cases import CASES, D, N, each
+from tests.families.cases import CASES, D, N, draw, each
 from tests.families.oracle import least_loss
 
 STEP = 1e-5
-
-# Optimising the rejection loops would take longer than running them.
-draw = compiled(
-    lambda family, eta: family.sample(jax.random.key(0), eta),
-    compiler_options={"xla_backend_optimization_level": 0},
-)
 
 
 def summed(case, cells):

@@ -2,7 +2,6 @@
 
 import math
 
-import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -12,6 +11,7 @@ from scipy.special import exprel, gamma, log_expit, logsumexp
 from bayes_epca import InputError
 from bayes_epca import families as fam
 from bayes_epca._jax import compiled
+from tests.families.cases import draw
 from tests.families.laws import continuous_bernoulli
 
 
@@ -116,16 +116,14 @@ def test_numerical_inverses_hold_far_out(family, eta):
 def test_large_poisson_draws_keep_their_spread():
     for mean in (5e3, 1e9):
         eta = np.full(40_000, np.log(mean))
-        draws = compiled(fam.Poisson.sample)(fam.Poisson(), jax.random.key(0), eta)
+        draws = draw(fam.Poisson(), eta)
         assert stats.kstest(draws, stats.norm(mean, mean**0.5).cdf).statistic < 0.015
 
 
 def test_a_composition_with_a_missing_part_keeps_the_total_of_the_rest():
     family, x = fam.Multinomial().meet(np.array([[30.0, 10.0, np.nan]]))
     eta = np.log([[0.2, 0.3, 0.5]])
-    draws = compiled(fam.Multinomial.sample)(
-        family, jax.random.key(0), eta + np.zeros((4000, 1, 3))
-    )
+    draws = draw(family, eta + np.zeros((4000, 1, 3)))
     assert np.all(draws[..., :2].sum(axis=-1) == 40)
     for part, law in ((0, stats.binom(40, 0.4)), (2, stats.nbinom(40, 0.5))):
         assert abs(draws[..., part].mean() - law.mean()) < 4 * law.std() / np.sqrt(len(draws))

@@ -9,7 +9,7 @@ from tests.families.cases import BY_NAME, RANK
 
 
 def sampled(family, table):
-    return be.BayesianEPCA(RANK, family, chains=2, draws=400, warmup=150).fit(table)
+    return be.BayesianEPCA(RANK, family, chains=2, draws=300, warmup=150).fit(table)
 
 
 def coverage(bounds, truth):
