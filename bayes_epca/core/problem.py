@@ -75,6 +75,8 @@ class Block:
     mu0: Array = None  # (m,), as shares for a softmax; None to follow the no-component model
     #: (m,) added to the no-component predictor, where a model with no intercept leaves the domain.
     anchor: Array = None
+    #: (m,) the log of the scale that x was divided by, which a density in the user's units needs.
+    log_unit: Array = None
     dispersion: Dispersion | None = None  # None if nothing is estimated
 
     def weigh(self, cells: Array) -> Array:

@@ -96,7 +96,7 @@ def _levels(table: Table, position: int, what: str) -> tuple[Any, ...] | None:
     count = column.nunique()
     if column.dtype.kind in "iu" and 2 < count <= min(MOST_CODES, len(column) / 2):
         raise InputError(
-            f"{what} column {show(column.name)} holds the integers {some(sorted(column.unique()))}, "
+            f"{what} column {show(column.name)} holds integers ({some(sorted(column.unique()))}), "
             "which could be codes or a quantity. Convert it with .astype('category') for codes, "
             "such as batches, or with .astype(float) for a slope. In a file, write codes as text "
             "(b1) and quantities with a decimal point (1.0)."

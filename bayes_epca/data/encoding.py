@@ -172,10 +172,13 @@ def _block(
             ~missing * (1.0 if weight is None else weight),
         )
     offset = None if sides.offset is None else cell_array(sides.offset, table, "offset")
+    unit = schema.scale[columns] if np.any(schema.scale[columns] != 1) else None
     if offset is not None:
         offset = offset[:, sources] if offset.shape[1] > 1 else offset
-        offset = offset / schema.scale[columns] if np.any(schema.scale[columns] != 1) else offset
-    return Block(family, columns, x, weight, offset)
+        offset = offset if unit is None else offset / unit
+    return Block(
+        family, columns, x, weight, offset, log_unit=None if unit is None else np.log(unit)
+    )
 
 
 def with_dispersion(block: Block, row_weight: np.ndarray) -> Block:

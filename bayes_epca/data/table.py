@@ -81,12 +81,10 @@ def some(labels: Any, most: int = 5) -> str:
     return ", ".join(map(show, labels[:most])) + more
 
 
-def as_table(X: Any, layer: str | None = None) -> Table:
+def as_table(X: Any) -> Table:
     """From a pandas or Polars DataFrame, an AnnData, a sparse matrix or anything array-like."""
     if is_anndata(X):
-        if layer is not None and layer not in X.layers:
-            raise InputError(f"There is no layer {layer!r}. The layers are: {some(X.layers)}.")
-        values = as_table(X.X if layer is None else X.layers[layer]).frame.to_numpy()
+        values = as_table(X.X).frame.to_numpy()
         X = pd.DataFrame(values, X.obs_names, X.var_names, copy=False)
     shape: Any = getattr(X, "shape", ())
     if len(shape) == 2 and shape[0] * shape[1] > MOST_CELLS:

@@ -47,6 +47,8 @@ def log_likelihood(block: Block, eta: np.ndarray) -> tuple[np.ndarray, np.ndarra
     A softmax group is one observation.
     """
     density = block.family.log_prob(block.x, eta)
+    if block.log_unit is not None:
+        density = density - block.log_unit
     weight = block.weigh(np.ones_like(block.x))
     shape: Any = len(block.x), -1, block.family.width
     density = np.where(weight > 0, density, 0).reshape(len(eta), *shape).sum(axis=-1)

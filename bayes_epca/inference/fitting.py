@@ -173,7 +173,7 @@ def partial_deviances(problem: Problem, factors: Factors) -> np.ndarray:
     """(k − 1,): the deviance with the first 1, 2, …, k − 1 axes, or NaN outside the domain.
 
     Under a curved link the intercepts offset all the axes together, so they and the other levels
-    are fitted again for each count. Otherwise a strong axis could seem to explain less than nothing.
+    are fitted again for each count. Otherwise a strong axis could seem to make the fit worse.
     """
     held, k, found = Held(problem), factors.rank, []
     for rank in range(k - 1, 0, -1):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import scipy.stats
 from scipy.special import xlogy
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV
@@ -178,6 +179,13 @@ def test_score_prefers_the_planted_rank_in_a_grid_search():
     X = planted("gaussian", 90, 20, 2, signal=1.5)[0]
     search = GridSearchCV(be.EPCA(), {"n_components": [0, 1, 2, 5]}, cv=3).fit(X)
     assert search.best_params_ == {"n_components": 2}
+
+
+def test_score_is_a_density_in_the_tables_own_units():
+    X = planted("gaussian")[0]
+    fits = [be.EPCA(0, standardize=flag).fit(100 * X / X.std(axis=0)) for flag in (False, True)]
+    expected = scipy.stats.norm(fits[0].intercept_, fits[0].dispersion_["scale"]).logpdf(X).mean()
+    assert [fit.score(X) for fit in fits] == pytest.approx([expected, expected])
 
 
 def test_compression_reports_size_and_error():
