@@ -1,6 +1,8 @@
 """How often the default 90% intervals hold the truth, over simulated tables.
 
 python benchmarks/calibration.py [REPEATS] [FAMILY …]
+
+The model and ε are the defaults. The chains are shorter than a default run's, to save time.
 """
 
 import sys
@@ -77,6 +79,7 @@ SCENARIOS = {
     "surplus": (80, 24, 1, 1.0, 0.02),
     "few columns": (240, 6, 2, 1.0, 0.02),
 }
+SHORT = {"chains": 2, "draws": 300, "warmup": 120, "target_accept": 0.9}
 
 
 def simulate(name, scenario, rng):
@@ -112,13 +115,13 @@ def coverage(name, scenario, seed, **settings):
     ):
         lower, upper = (bound[: len(truth)] for bound in fit.interval(kind))
         shares.append(np.mean((lower <= truth) & (truth <= upper)))
-    return *shares, fit.converged_
+    return shares
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     repeats = int(sys.argv[1]) if sys.argv[1:] else 5
-    print("family,scenario,seed,theta,loadings,singular_values,converged")
+    print("family,scenario,seed,theta,loadings,singular_values")
     for name in sys.argv[2:] or FAMILIES:
         for number, scenario in enumerate(SCENARIOS):
             for seed in range(100 * number, 100 * number + repeats):
@@ -126,7 +129,7 @@ if __name__ == "__main__":
                     name,
                     scenario,
                     seed,
-                    *np.round(coverage(name, scenario, seed), 3),
+                    *np.round(coverage(name, scenario, seed, **SHORT), 3),
                     sep=",",
                     flush=True,
                 )

@@ -36,7 +36,7 @@ class BayesianEPCA(BaseEPCA):
     method : "nuts".
     chains : how many chains to run. They share the machine's cores.
     draws : draws from each chain. "auto" samples until R-hat is below 1.01 and the effective
-        sample size above 400, from 250 up to 5,000 draws.
+        sample size above 400. From 1,500 draws it settles for 1.025 and 200, up to 5,000.
     warmup : tuning draws for each chain. "auto" is 300, or 120 for a large table.
     target_accept : "auto" starts at 0.85, and after a divergence samples again at 0.95, then 0.99.
     max_tree_depth : a draw takes fewer than 2 ** max_tree_depth gradients.

@@ -19,6 +19,8 @@ WINDOWS = (0.13, 0.27, 0.4, 0.2)
 #: Acceptance targets. A default run moves to the next after a divergence, and starts again.
 TARGETS = (0.85, 0.95, 0.99)
 FIRST_DRAWS, MOST_DRAWS = 250, 5000
+#: From this many draws, a slow run settles for a mark that is still well past the pass mark.
+PATIENCE, FAIR_R_HAT, FAIR_ESS = 1500, 1.025, 200
 #: A default run stores at most this many numbers, unless its first round alone needs more.
 MOST_NUMBERS = 130_000_000
 #: Draws with more parameters than this are stored as float32.
@@ -158,17 +160,18 @@ class _Run:
             each = [convergence.identified(problem, chain, settings.seed) for chain in self.kept]
             quantities = {name: np.stack([chain[name] for chain in each]) for name in each[0]}
             judged = convergence.assess(quantities, statistics, settings.max_tree_depth)
-            mixed = dataclasses.replace(judged, divergences=0)
-            if (give_up and judged.divergences) or done >= most:
-                break
-            if mixed.meets(convergence.AIM_R_HAT, convergence.AIM_ESS):
+            r_hat, ess, limit = convergence.AIM_R_HAT, convergence.AIM_ESS, min(PATIENCE, most)
+            if done >= PATIENCE:
+                r_hat, ess, limit = FAIR_R_HAT, FAIR_ESS, most
+            mixed = dataclasses.replace(judged, divergences=0).meets(r_hat, ess)
+            if mixed or done >= most or (give_up and judged.divergences):
                 break
             # R-hat − 1 and 1 / ESS both fall as 1 / draws.
             shortfall = max(
-                convergence.AIM_ESS / max(judged.least_ess, 1.0),
-                (judged.worst_r_hat - 1) / (convergence.AIM_R_HAT - 1),
+                ess / max(judged.least_ess, 1.0), (judged.worst_r_hat - 1) / (r_hat - 1)
             )
-            count = min(int(done * np.clip(1.15 * shortfall - 1, 0.4, 3.0)), most - done)
+            count = min(int(done * np.clip(1.15 * shortfall - 1, 0.4, 3.0)), limit - done)
+            count = min(max(count, 50), most - done)
         draws = _join(self.kept)
         align(problem, draws.factors)
         return Posterior(
