@@ -156,6 +156,13 @@ class Problem:
         return float(self.n_components * (rows + columns - self.n_components))
 
     @property
+    def spare(self) -> float:
+        """The degrees of freedom left to the noise."""
+        (d, q), p = self.column_design.shape, self.row_design.shape[1]
+        levels = p * (d - self.null_design.shape[1]) + q * (self.row_weight.sum() - p)
+        return self.observed - self.parameters - levels
+
+    @property
     def bounded(self) -> bool:
         """Whether some η must stay inside a part of the line."""
         return any(np.isfinite(family.domain).any() for family in self.families)

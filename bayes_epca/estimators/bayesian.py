@@ -4,6 +4,7 @@ import functools
 import warnings
 from typing import Any, Self
 
+import jax
 import numpy as np
 import pandas as pd
 import scipy.stats
@@ -114,6 +115,11 @@ class BayesianEPCA(BaseEPCA):
         _check_size(size, f"{count:,} draws", "Use fewer draws, chains or components, or use EPCA")
         if not size:
             raise InputError("The model has nothing to sample. Add a component or the intercepts.")
+        if problem.replace(n_components=rank).spare < 1 and jax.tree.leaves(problem.free):
+            raise InputError(
+                f"n_components={rank} fits every cell exactly, which leaves nothing to tell the "
+                "noise from. Use fewer components, or fix the family's dispersion."
+            )
         setup = self._setup(problem, rank)
         with arguments.progress_bars(self.progress) as stage:
             start = fitting.pilot(setup, stage("finding the mode", None))

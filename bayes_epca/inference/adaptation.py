@@ -17,6 +17,8 @@ from bayes_epca.inference.mode import curvature
 #: Draws over which the rows' and columns' blocks are averaged.
 BLOCK_DRAWS = 24
 LANCZOS_STEPS = 30
+#: With a dispersion for each column, up to this many column parameters are whitened jointly.
+DENSE_COLUMNS = 200
 #: The finite difference for Hessian products, in whitened units.
 DIFFERENCE = 0.05
 
@@ -60,6 +62,10 @@ def make_chart(problem: Problem, device: Problem, draws: Draws) -> Chart:
         np.vstack([rows.mean(axis=0), problem.row_design.T]),
         np.vstack([columns.mean(axis=0), problem.column_design.T]),
     )
+    d, by_column = problem.shape[1], layout.shapes[3:]
+    if any(shape[0] > 1 for shape in by_column) and d * layout.shapes[1][0] <= DENSE_COLUMNS:
+        # A column's dispersion trades against its loadings, so correct all their moves together.
+        bases = bases[0], np.eye(d)
     scales = _rest_scales(problem, strong, layout.split(positions)[2], short)
     return Chart(
         gauge.make_gauge(problem, reference, strong, blocks, short[0].T),

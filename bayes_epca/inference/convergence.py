@@ -47,6 +47,11 @@ class Convergence:
         return self.meets(PASS_R_HAT, PASS_ESS)
 
     @property
+    def stuck(self) -> bool:
+        """Whether draws are both so costly and so poor that more of them would not help."""
+        return self.saturated > 0.2 and self.worst_r_hat > 1.2
+
+    @property
     def worst_r_hat(self) -> float:
         return max(self.r_hat.values())
 

@@ -52,4 +52,7 @@ def for_posterior(problem: Problem, spectrum: Spectrum) -> float:
     found = evidence(problem, spectrum)
     # ε shortens a component by the same share however many rows measure it, so its cap must fall.
     cap = min(0.04, 0.2 / np.sqrt(max(problem.row_weight.sum(), problem.shape[1])))
-    return max(min(0.04 * found.noise_to_signal, cap) * min(found.dispersion, 4) ** 2, LEAST)
+    # Only counted cells can sit on the edge of their range, where the likelihood levels off.
+    need = 1.0 if any(family.discrete for family in problem.families) else 0.15
+    base = need * min(0.04 * found.noise_to_signal, cap)
+    return max(base * min(found.dispersion, 4) ** 2, LEAST)

@@ -208,18 +208,10 @@ def _alternate(setup: Setup, descent: Descent, aim: float, max_iter: int, tick: 
 def _with_residual_scale(setup: Setup, factors: Factors) -> Problem:
     """The common scale from the squared error over its degrees of freedom."""
     problem = setup.problem
-    (block,), d = problem.blocks, problem.shape[1]
-    if block.dispersion is None:
+    (block,) = problem.blocks
+    if block.dispersion is None or problem.spare < 1:
         return problem
-    rows, p, q = (
-        problem.row_weight.sum(),
-        problem.row_design.shape[1],
-        problem.column_design.shape[1],
-    )
-    spare = problem.observed - problem.parameters - p * d - q * (rows - p)
-    if spare < 1:
-        return problem
-    ratio = deviance(setup, factors) / spare / block.dispersion.centre**2
+    ratio = deviance(setup, factors) / problem.spare / block.dispersion.centre**2
     return problem.at_dispersions((np.log(np.maximum(ratio, 1e-16))[:, None] / 2,))
 
 

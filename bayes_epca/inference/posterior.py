@@ -66,7 +66,7 @@ def sample(
     for target in targets:
         run.warm_up(warmup, target, WINDOWS if target == targets[0] else WINDOWS[2:])
         result = run.collect(give_up=target != targets[-1])
-        if not result.convergence.divergences:
+        if not result.convergence.divergences or result.convergence.stuck:
             break
         run.typical = _join([chain[:: max(1, len(chain) // 100)] for chain in run.kept])
     used = dataclasses.replace(result.settings, warmup=warmup, target_accept=target)
@@ -164,7 +164,7 @@ class _Run:
             if done >= PATIENCE:
                 r_hat, ess, limit = FAIR_R_HAT, FAIR_ESS, most
             mixed = dataclasses.replace(judged, divergences=0).meets(r_hat, ess)
-            if mixed or done >= most or (give_up and judged.divergences):
+            if mixed or done >= most or judged.stuck or (give_up and judged.divergences):
                 break
             # R-hat − 1 and 1 / ESS both fall as 1 / draws.
             shortfall = max(

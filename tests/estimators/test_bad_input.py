@@ -50,7 +50,14 @@ def test_the_error_names_the_cause(estimator, case):
 
 @pytest.mark.parametrize(
     "setting",
-    [{"chains": 0}, {"draws": 1.5}, {"draws": 10**9}, {"target_accept": 1}, {"method": "gibbs"}],
+    [
+        {"n_components": 3},
+        {"chains": 0},
+        {"draws": 1.5},
+        {"draws": 10**9},
+        {"target_accept": 1},
+        {"method": "gibbs"},
+    ],
 )
 def test_a_bad_sampler_setting_is_named(setting):
     with pytest.raises(be.InputError, match=next(iter(setting))):
