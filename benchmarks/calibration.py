@@ -102,6 +102,10 @@ def coverage(name, scenario, seed, **settings):
     """The shares of Θ, of the true loadings and of the true singular values that are covered."""
     X, eta, low_rank = simulate(name, scenario, np.random.default_rng(seed))
     fit = be.BayesianEPCA(2, FAMILIES[name][0], random_state=seed, **settings).fit(X)
+    if name == "ordinal":
+        # A slope in the thresholds is the same as an intercept, and the fit fixes that slope.
+        centre = fit.problem_.blocks[0].dispersion.centre
+        eta = eta - [np.polyfit(np.arange(4), row, 1, w=np.exp(row / 2))[0] for row in centre]
     rank = SCENARIOS[scenario][2]
     _, values, loadings = np.linalg.svd(low_rank, full_matrices=False)
     loadings = (

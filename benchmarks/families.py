@@ -76,17 +76,11 @@ def scores(folder, names):
         hidden = np.random.default_rng(1).random(X.shape) < 0.1
         own = [held_out(be.EPCA(rank, f, row_effect=row_effect), X, hidden) for f in families]
         gaussian = gaussian_score(X, hidden, rank, row_effect, families[0])
+        print(name, np.round(own, 3), f"Gaussian {gaussian:.3f}", flush=True)
         start = time.perf_counter()
         fit = be.BayesianEPCA(rank, families[0], row_effect=row_effect).fit(X)
         seconds = time.perf_counter() - start
-        print(
-            name,
-            np.round(own, 3),
-            f"Gaussian {gaussian:.3f}",
-            fit._fitted.verdict,
-            f"{seconds:.0f} s",
-            flush=True,
-        )
+        print("   ", fit._fitted.verdict, f"{seconds:.0f} s", flush=True)
 
 
 def gradient_seconds(problem, sampled):

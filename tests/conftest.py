@@ -6,6 +6,11 @@ import pytest
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 
+# A core for each parallel worker: JAX's threads slow each other badly when they share cores.
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {cores[int(worker[2:]) % len(cores)]})
+
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 

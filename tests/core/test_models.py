@@ -47,35 +47,44 @@ def moments(theta):
     return np.concatenate([cells, (cells - cells.mean(axis=(0, 1))) ** 2, values[..., :2]], axis=-1)
 
 
+def plain_nuts(problem):
+    """The moments of the posterior from NumPyro's own NUTS on `model`."""
+    with jax.enable_x64(True):
+        kernel = NUTS(be.model, target_accept_prob=0.9)
+        mcmc = MCMC(kernel, num_warmup=300, num_samples=1500, progress_bar=False)
+        mcmc.run(jax.random.key(0), problem)
+        draws = jax.tree.map(np.asarray, mcmc.get_samples())
+    theta = draws["scores"] @ draws["loadings"] + draws["column_coef"] + draws.get("row_coef", 0)
+    return mean_and_error(moments(theta[None]))
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "binomial", "poisson"])
+@pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
+def test_plain_nuts_reaches_the_same_posterior(family):
+    X = planted(family, 14, 6, signal=0.6, missing=0.05, seed=3)[0]
+    family = be.families.Binomial(3) if family == "binomial" else family
+    estimator = be.BayesianEPCA(1, family, epsilon=0.3, draws=1000)
+    found = mean_and_error(moments(theta_draws(estimator.fit(X)))[..., :-1])
+    assert largest_z(found, [x[:-1] for x in plain_nuts(estimator.prepare(X))]) < Z
+
+
 @pytest.fixture(scope="module")
 def plain():
-    """A table, and its posterior from NumPyro's own NUTS on `model`."""
-    X = planted("poisson", 14, 9, signal=0.9, missing=0.05, seed=3)[0]
-    estimator = be.BayesianEPCA(2, "poisson", row_effect=True, epsilon=0.05, mu0=3, draws=1000)
-    with jax.enable_x64(True):
-        mcmc = MCMC(
-            NUTS(be.model, target_accept_prob=0.9),
-            num_warmup=500,
-            num_samples=2000,
-            progress_bar=False,
-        )
-        mcmc.run(jax.random.key(0), estimator.prepare(X))
-        draws = jax.tree.map(np.asarray, mcmc.get_samples())
-    theta = draws["scores"] @ draws["loadings"] + draws["column_coef"] + draws["row_coef"]
-    return X, estimator, mean_and_error(moments(theta[None]))
+    """Components that are just strong enough for every gauge to sample."""
+    X = planted("gaussian", 12, 8, signal=1.3, missing=0.05, seed=3)[0]
+    family = be.families.Gaussian(scale=1.0)
+    estimator = be.BayesianEPCA(2, family, row_effect=True, epsilon=0.05, mu0=0, draws=750)
+    return X, estimator, plain_nuts(estimator.prepare(X))
 
 
-@pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("strong", [0, 1, 2])
-@pytest.mark.filterwarnings("ignore::bayes_epca.errors.ConvergenceWarning")
+@pytest.mark.parametrize(("strong", "transposed"), [(1, False), (2, False), (2, True)])
 def test_every_gauge_gives_the_posterior_of_plain_nuts(plain, strong, transposed, monkeypatch):
-    """With row effects and one μ0, the model treats rows and columns alike."""
+    """Plain NUTS has no strong component. With row effects, rows and columns are alike."""
     X, estimator, expected = plain
     for name in ("strong_at_mode", "strong_in_draws"):
         monkeypatch.setattr(gauge, name, lambda *_: (np.arange(2) < strong) * 1.0)
     theta = theta_draws(estimator.fit(X.T)).mT if transposed else theta_draws(estimator.fit(X))
-    found = mean_and_error(moments(theta))
-    assert largest_z(found, expected) < Z
+    assert largest_z(mean_and_error(moments(theta)), expected) < Z
 
 
 def frames(rng, count, size, rank):
