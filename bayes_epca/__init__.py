@@ -10,11 +10,13 @@ _HOMES = {
     "EPCA": "estimators.point",
     "BayesianEPCA": "estimators.bayesian",
     "select_rank": "estimators.selection",
+    "select_genes": "estimators.single_cell",
     "load": "estimators.saving",
     "model": "core.models",
     "map_model": "core.models",
     "align": "alignment",
     "read": "io",
+    "ReadWarning": "io",
     "InputError": "errors",
     "ConvergenceWarning": "errors",
     "ModelWarning": "errors",
@@ -22,8 +24,22 @@ _HOMES = {
 _MODULES = ("checks", "families", "plot")
 
 __all__ = [
-    "EPCA", "BayesianEPCA", "ConvergenceWarning", "InputError", "ModelWarning", "align",
-    "checks", "families", "load", "map_model", "model", "plot", "read", "select_rank",
+    "EPCA",
+    "BayesianEPCA",
+    "ConvergenceWarning",
+    "InputError",
+    "ModelWarning",
+    "ReadWarning",
+    "align",
+    "checks",
+    "families",
+    "load",
+    "map_model",
+    "model",
+    "plot",
+    "read",
+    "select_genes",
+    "select_rank",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -35,7 +51,8 @@ if TYPE_CHECKING:
     from bayes_epca.estimators.point import EPCA
     from bayes_epca.estimators.saving import load
     from bayes_epca.estimators.selection import select_rank
-    from bayes_epca.io import read
+    from bayes_epca.estimators.single_cell import select_genes
+    from bayes_epca.io import ReadWarning, read
 
 
 def __getattr__(name: str) -> Any:

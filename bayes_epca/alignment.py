@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from bayes_epca.data.table import as_table
+from bayes_epca.data.inputs import as_table
 from bayes_epca.errors import InputError, ModelWarning
 
 #: All 2 ** dimensions choices of sign are tried.

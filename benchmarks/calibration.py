@@ -49,7 +49,12 @@ FAMILIES = {
         lambda rng, eta: np.exp(eta) * rng.weibull(2, eta.shape) / gamma(1.5),
     ),
     "inverse_gaussian": ("inverse_gaussian", 0, 0.4, lambda rng, eta: rng.wald(np.exp(eta), 8)),
-    "pareto": (F.Pareto(1.0), -1, 0.9, lambda rng, eta: np.exp(rng.exponential(np.exp(eta)))),
+    "pareto": (
+        F.Pareto(1.0),
+        -1,
+        0.9,
+        lambda rng, eta: np.exp(np.minimum(rng.exponential(np.exp(eta)), 700)),
+    ),
     "beta": (
         "beta",
         0,

@@ -51,7 +51,7 @@ def run(folder, kind, name, family, rank, row_effect):
         line += f" {estimator._fitted.verdict} Deviance {estimator.deviance_:,.0f}."
     if kind == "BayesianEPCA":
         size = estimator.diagnostics_.loc["cells of Θ", "ess_bulk"]
-        line += f" {estimator._fitted.verdict} ESS of Θ {size:.0f}, {estimator._posterior.gradients} gradients."
+        line += f" {estimator._fitted.verdict} ESS of Θ {size:.0f}."
     print(line, flush=True)
 
 

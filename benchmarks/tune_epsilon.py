@@ -19,7 +19,7 @@ from scipy.special import expit
 
 import bayes_epca as be
 from bayes_epca.data import encoding
-from bayes_epca.data.table import as_table
+from bayes_epca.data.inputs import as_table
 from bayes_epca.inference import cells
 from bayes_epca.inference.epsilon import evidence
 

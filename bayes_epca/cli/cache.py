@@ -9,7 +9,7 @@ import platformdirs
 def keep_compiled_code() -> None:
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError):
             folder = platformdirs.user_cache_path("bayes-epca") / "jax"
             # Whoever can write here can run code as this user.

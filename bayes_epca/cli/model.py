@@ -8,7 +8,8 @@ import pandas as pd
 from bayes_epca import families
 from bayes_epca.cli.inputs import Inputs, listed
 from bayes_epca.cli.options import Job, Model
-from bayes_epca.data.table import as_table, cell_array
+from bayes_epca.data.inputs import as_table
+from bayes_epca.data.table import cell_array
 from bayes_epca.errors import InputError
 from bayes_epca.io.labels import require
 

@@ -125,6 +125,16 @@ def log_level_prior(problem: Problem, factors: Factors) -> Array:
     return -(drift / OPEN_LEVEL_SPREAD**2 + jnp.sum((row_basis.T @ factors.row_coef) ** 2)) / 2
 
 
+def level_precisions(problem: Problem) -> tuple[Array, Array]:
+    """The curvature of `log_level_prior` in each row's (n, q, q) and column's (d, p, p) levels."""
+    sides = (problem.open_rows, problem.column_design), (problem.open_columns, problem.row_design)
+    rows, columns = (
+        is_open[:, None, None] * (design.T @ design / len(design) / OPEN_LEVEL_SPREAD**2)
+        for is_open, design in sides
+    )
+    return rows, columns
+
+
 def log_unseen_pin(problem: Problem, columns: Array, coef: Array, gauge: Gauge | None) -> Array:
     """Pin the shifts that a softmax ignores, in the column factor and the coefficients."""
     shifts = jnp.concatenate([columns.T, coef]) @ problem.null_design

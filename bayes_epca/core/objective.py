@@ -136,7 +136,7 @@ def curvature(problem: Problem, factors: Factors, caution: Array) -> tuple[Array
         for block, eta in chunk.predictors(rows, right):
             mass = cell_mass(chunk, block, eta, caution)
             own = chunk.part(block, right)[:, : k + q].astype(eta.dtype)
-            by_row += block.family.row_information(eta, mass, own).astype(float)
+            by_row += block.family.row_information(eta, mass, own)
             information = mass * block.family.information(eta)
             weight = chunk.row_weight.astype(eta.dtype)
             by_column.append(weighted_grams(information.T * weight, partner.astype(eta.dtype)))

@@ -7,6 +7,7 @@ intercept first) and q of column-design columns (the row effect first). The pred
 """
 
 import dataclasses
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -15,8 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayes_epca._jax import Array, pytree, static
+from bayes_epca.core.stored import Fetched, Stored
 from bayes_epca.families.base import Family
 from bayes_epca.families.dispersion import Dispersion
+
+#: Cells in a dense piece of a stored block, on the host.
+PIECE_CELLS = 1 << 19
 
 
 def _join(first: Array, *rest: Array) -> Array:
@@ -64,12 +69,25 @@ class Factors:
 
 
 @pytree
+class Digest:
+    """What the start of a fit needs to know of a stored block."""
+
+    x: Array  # a few lines whose weighted columns have the block's moments or level counts
+    weight: Array
+    offset: Array  # (1, m) means
+    parameters: dict[str, Array]  # (1, m) means of those that the family has for each row
+    rows: Array  # (2, n) each row's weighted sum and its weight
+
+
+@pytree
 class Block:
     """The m columns that share one family."""
 
     family: Family
     columns: Array  # (m,) positions among the d columns
-    x: Array  # (n, m), with a valid value under each missing cell
+    #: (n, m), with a valid value under each missing cell. If it is `Stored` or `Fetched`, only
+    #: some of its rows are such an array, and only they have their whole `weight`.
+    x: Array
     weight: Array = None  # (n, m), 0 where missing; None if every cell has weight 1
     offset: Array = None  # (n or 1, m or 1)
     mu0: Array = None  # (m,), as shares for a softmax; None to follow the no-component model
@@ -78,6 +96,7 @@ class Block:
     #: (m,) the log of the scale that x was divided by, which a density in the user's units needs.
     log_unit: Array = None
     dispersion: Dispersion | None = None  # None if nothing is estimated
+    digest: Digest | None = None  # for a stored block
 
     def weigh(self, cells: Array) -> Array:
         return cells if self.weight is None else self.weight * cells
@@ -100,14 +119,75 @@ class Block:
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
+    @property
+    def stored(self) -> bool:
+        return isinstance(self.x, Stored | Fetched)
+
     def map_rows(self, take: Callable[[Array], Array]) -> Self:
-        per_row = self.offset is not None and self.offset.shape[0] > 1
-        return self.replace(
+        """On the host, the rows of a stored block come back dense."""
+
+        def side(array: Array, full: bool = False) -> Array:
+            return take(array) if array is not None and (full or len(array) > 1) else array
+
+        block = self.replace(
             family=self.family.map_rows(take),
-            x=take(self.x),
-            weight=None if self.weight is None else take(self.weight),
-            offset=take(self.offset) if per_row else self.offset,
+            x=self.x.map_rows(take) if isinstance(self.x, Fetched) else take(self.x),
+            weight=side(self.weight, not self.stored),
+            offset=side(self.offset),
+            digest=None,
         )
+        return block.met() if isinstance(self.x, Stored) and self.x.gaps else block
+
+    def at_columns(self, at: np.ndarray) -> Self:
+        """Some of a dense block's columns, at its present dispersion. It must not be a softmax."""
+
+        def side(array: Array) -> Array:
+            return array if array is None or array.shape[-1] == 1 else array[..., at]
+
+        cells = {name: side(getattr(self, name)) for name in ("x", "weight", "offset", "log_unit")}
+        return self.replace(family=self.family.map_columns(side), columns=self.columns[at], **cells)
+
+    def fetched(self) -> Self:
+        if not isinstance(self.x, Fetched):
+            return self
+        block = self.replace(x=self.x.dense())
+        return block.met() if self.x.gaps else block
+
+    def met(self) -> Self:
+        """From cells that hold NaN where they are missing, to weights."""
+        family, x = self.family.meet(self.x)
+        xp, weight = x.__array_namespace__(), self.weight
+        missing = xp.isnan(x)
+        if xp is not np or missing.any():
+            seen = (~missing).astype(x.dtype)
+            x = xp.where(missing, family.filler(), x)
+            weight = seen if weight is None else seen * weight
+        weight = weight if weight is None else xp.broadcast_to(weight, x.shape)
+        return self.replace(family=family, x=x, weight=weight)
+
+    def pieces(self) -> Iterator[tuple[slice, Self]]:
+        """On the host: the block itself, or a stored one as dense runs of rows."""
+        n, m = self.x.shape
+        size = max(1, PIECE_CELLS // m) if self.stored else n
+        for start in range(0, n, size):
+            rows = slice(start, min(start + size, n))
+            yield rows, self.map_rows(operator.itemgetter(rows)) if self.stored else self
+
+    def by_column(self, row_weight: np.ndarray) -> tuple["Block", np.ndarray]:
+        """A dense block with the same column statistics, and the weights of its cells."""
+        if self.digest is None:
+            return self, self.cell_weights(row_weight)
+        digest = self.digest
+        family = self.family.replace(**digest.parameters)
+        return Block(family, self.columns, digest.x, None, digest.offset), digest.weight
+
+    def by_row(self) -> np.ndarray:
+        """(2, n): each row's sum, and its number of cells, under the cell weights."""
+        if self.digest is not None:
+            return self.digest.rows
+        n, m = self.x.shape
+        counts = np.full(n, m) if self.weight is None else self.weight.sum(axis=1)
+        return np.stack([self.weigh(self.x).sum(axis=1), counts])
 
 
 @pytree
@@ -129,6 +209,8 @@ class Problem:
     row_effect: bool = static()
     #: Whether the models add the objective as one fused term, not as a site for each cell.
     fused: bool = static(False)
+    #: The devices that share the rows, or None for one device.
+    mesh: Any = static(None)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -143,7 +225,8 @@ class Problem:
         """The total weight of the observed cells. A softmax has one fewer than its width."""
         total = 0.0
         for block in self.blocks:
-            per_row = block.x.shape[1] if block.weight is None else block.weight.sum(axis=1)
+            whole = block.weight is None and not block.stored
+            per_row = block.x.shape[1] if whole else block.by_row()[1]
             width = block.family.width
             total += np.sum(self.row_weight * per_row) * (1 - (width > 1) / width)
         return float(total)
@@ -202,6 +285,22 @@ class Problem:
             open_rows=take(self.open_rows),
             baseline=dataclasses.replace(self.baseline, scores=scores, row_coef=row_coef),
         )
+
+    @property
+    def stored(self) -> bool:
+        return self.blocks[0].stored
+
+    @property
+    def rows_alike(self) -> bool:
+        """Whether the no-component model is the same in every row."""
+        per_row = any(b.offset is not None and len(b.offset) > 1 for b in self.blocks)
+        return (
+            not per_row and self.row_design.shape[1] + self.column_design.shape[1] == self.intercept
+        )
+
+    def fetched(self) -> Self:
+        """Inside compiled code: these rows with dense cells."""
+        return self.replace(blocks=tuple(block.fetched() for block in self.blocks))
 
     def part(self, block: Block, per_column: Array) -> Array:
         """A block's share of an array whose first axis runs over all d columns."""

@@ -5,58 +5,107 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec
 
 from bayes_epca._jax import Array
 from bayes_epca.core.problem import Problem
 
-#: Cells in a chunk: its temporaries stay in the processor's cache.
-CHUNK_CELLS = 1 << 19
+#: Cells in a chunk on a CPU, so that its temporaries stay in the cache, and on other devices.
+CHUNK_CELLS, DEVICE_CHUNK_CELLS = 1 << 19, 1 << 25
+#: Each chunk adds to the columns' totals, so a wide table's chunks are taller, up to a limit.
+FEWEST_ROWS, MOST_CHUNK_CELLS = 128, 1 << 24
+#: The name of the mesh's one axis.
+ROWS = "rows"
+
+Visit = Callable[[Problem, Any], tuple[Any, Any]]
 
 
-def sweep(
-    visit: Callable[[Problem, Any], tuple[Any, Any]], problem: Problem, per_row: Any
-) -> tuple[Any, Any]:
+def most_rows(d: int) -> int:
+    """The most rows in a chunk of a table with d columns."""
+    cells = CHUNK_CELLS if jax.default_backend() == "cpu" else DEVICE_CHUNK_CELLS
+    return max(1, cells // d, min(FEWEST_ROWS, MOST_CHUNK_CELLS // d))
+
+
+def sweep(visit: Visit, problem: Problem, per_row: Any) -> tuple[Any, Any]:
     """Call `visit(chunk, per_row's chunk)`, which returns (results for each row, totals).
 
     The first are joined and the second are summed in float64. Totals must be weighted by the
-    chunk's `row_weight`: the last chunk overlaps its neighbour, and repeated rows have weight 0.
+    chunk's `row_weight`: rows that only fill a chunk, or a device's share, have weight 0.
     """
+    if problem.mesh is None:
+        return _on_one_device(visit, problem, per_row)
+    n, mesh = problem.shape[0], problem.mesh
+    height = n + -n % mesh.size
+
+    def pad(array: Array) -> Array:
+        return jnp.pad(array, [(0, height - len(array))] + [(0, 0)] * (array.ndim - 1), "edge")
+
+    # Arrays with an entry for each row are split, and the others are seen whole by every device.
+    split: list[Array] = []
+
+    def collect(array: Array) -> Array:
+        split.append(pad(array))
+        return array
+
+    problem.map_rows(collect)
+    weight = jnp.pad(problem.row_weight, (0, height - n))
+
+    def share(split: list[Array], weight: Array, per_row: Any) -> tuple[Any, Any]:
+        own = iter(split)
+        local = problem.map_rows(lambda _: next(own)).replace(row_weight=weight)
+        rows, totals = _on_one_device(visit, local, per_row)
+        return jax.lax.all_gather(rows, ROWS, tiled=True), jax.lax.psum(totals, ROWS)
+
+    rows, totals = jax.shard_map(
+        share, mesh=mesh, in_specs=PartitionSpec(ROWS), out_specs=PartitionSpec(), check_vma=False
+    )(split, weight, jax.tree.map(pad, per_row))
+    return jax.tree.map(lambda array: array[:n], rows), totals
+
+
+def _on_one_device(visit: Visit, problem: Problem, per_row: Any) -> tuple[Any, Any]:
     n, d = problem.shape
-    count = min(n, -(-n * d // CHUNK_CELLS))
+    count = -(-n // most_rows(d))
     size = -(-n // count)
     count = -(-n // size)
-
-    def visit_chunk(index: Array) -> tuple[Any, Any]:
-        start = jnp.minimum(index * size, n - size)
-
-        def take(array: Array) -> Array:
-            return jax.lax.dynamic_slice_in_dim(array, start, size)
-
-        chunk = problem.map_rows(take)
-        fresh = start + jnp.arange(size) >= index * size
-        chunk = chunk.replace(row_weight=chunk.row_weight * fresh)
-        rows, totals = visit(chunk, jax.tree.map(take, per_row))
+    if count == 1:
+        rows, totals = visit(problem.fetched(), per_row)
         return rows, _widen(totals)
 
-    if count == 1:
-        rows, totals = visit(problem, per_row)
+    def start_of(index: Array) -> Array:
+        return jnp.minimum(index * size, n - size)
+
+    def fresh(index: Array) -> Array:
+        return start_of(index) + jnp.arange(size) >= index * size
+
+    def visit_chunk(index: Array) -> tuple[Any, Any]:
+        def take(array: Array) -> Array:
+            return jax.lax.dynamic_slice_in_dim(array, start_of(index), size)
+
+        chunk = problem.map_rows(take).fetched()
+        chunk = chunk.replace(row_weight=chunk.row_weight * fresh(index))
+        rows, totals = visit(chunk, jax.tree.map(take, per_row))
         return rows, _widen(totals)
 
     # Traced once: the second use is served from jit's cache.
     visit_chunk = jax.jit(visit_chunk, inline=True)
 
-    def step(running: Any, index: Array) -> tuple[Any, Any]:
-        rows, totals = visit_chunk(index)
-        return jax.tree.map(jnp.add, running, totals), rows
+    def step(running: Any, index: Array) -> tuple[Any, None]:
+        def place(whole: Array, part: Array) -> Array:
+            start = start_of(index)
+            if n % size:
+                # The last chunk overlaps its neighbour, whose results for those rows stand.
+                stale = jnp.expand_dims(~fresh(index), range(1, part.ndim))
+                part = jnp.where(stale, jax.lax.dynamic_slice_in_dim(whole, start, size), part)
+            return jax.lax.dynamic_update_slice_in_dim(whole, part, start, 0)
 
-    def join(stacked: Array) -> Array:
-        head = stacked[:-1].reshape((count - 1) * size, *stacked.shape[2:])
-        return jnp.concatenate([head, stacked[-1, count * size - n :]])
+        rows, totals = visit_chunk(index)
+        joined = jax.tree.map(place, running[0], rows)
+        return (joined, jax.tree.map(jnp.add, running[1], totals)), None
 
     indices = jnp.arange(count)
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit_chunk, indices[0])[1])
-    totals, rows = jax.lax.scan(step, zeros, indices)
-    return jax.tree.map(join, rows), totals
+    rows, totals = jax.eval_shape(visit_chunk, indices[0])
+    empty = jax.tree.map(lambda part: jnp.zeros((n, *part.shape[1:]), part.dtype), rows)
+    return jax.lax.scan(step, (empty, jax.tree.map(jnp.zeros_like, totals)), indices)[0]
 
 
 def _widen(totals: Any) -> Any:

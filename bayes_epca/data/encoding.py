@@ -8,8 +8,11 @@ import pandas as pd
 
 from bayes_epca.core.problem import Block, Factors, Problem
 from bayes_epca.data.design import Design, infer_design
+from bayes_epca.data.inputs import annotation
 from bayes_epca.data.schema import Group, Schema, check_support, infer_schema
-from bayes_epca.data.table import Table, cell_array
+from bayes_epca.data.sparse import SparseTable
+from bayes_epca.data.sparse_blocks import stored_cells, with_digest
+from bayes_epca.data.table import Table, cell_array, check_dense
 from bayes_epca.errors import InputError
 from bayes_epca.families import Binomial, Family, Multinomial
 
@@ -23,6 +26,10 @@ class Sides:
     offset: Any = None
     row_covariates: Any = None
     trials: Any = None
+
+    def resolved(self, X: Any) -> "Sides":
+        """With any names of an AnnData's `obs` columns replaced by their values."""
+        return Sides(**{name: annotation(X, "obs", side) for name, side in vars(self).items()})
 
 
 @dataclass(frozen=True)
@@ -38,8 +45,8 @@ class Encoding:
 
 
 def weights(table: Table, sides: Sides) -> tuple[np.ndarray, np.ndarray | None]:
-    """Row weights (n,), and cell weights (n, d) or None."""
-    n, d = table.frame.shape
+    """Row weights (n,), and cell weights (n or 1, d or 1) or None."""
+    n = len(table.rows)
     found = []
     for name in ("sample_weight", "cell_weight"):
         given = getattr(sides, name)
@@ -54,7 +61,7 @@ def weights(table: Table, sides: Sides) -> tuple[np.ndarray, np.ndarray | None]:
     if by_row is not None and by_row.shape[1] > 1:
         raise InputError("sample_weight takes one weight for each row. Use cell_weight for cells.")
     rows = np.ones(n) if by_row is None else np.broadcast_to(by_row[:, 0], n).copy()
-    return rows, None if by_cell is None else np.broadcast_to(by_cell, (n, d))
+    return rows, by_cell
 
 
 def build(
@@ -71,12 +78,13 @@ def build(
     """The problem at rank 0 and ε = 0, with its no-component model not yet fitted."""
     row_weight, cell_weight = weights(table, sides)
     both = row_weight[:, None] if cell_weight is None else row_weight[:, None] * cell_weight
-    schema = infer_schema(
-        table, family, standardize, intercept, np.broadcast_to(both, table.frame.shape)
-    )
+    schema = infer_schema(table, family, standardize, intercept, np.broadcast_to(both, table.shape))
     source = schema.source
-    blocks = [_block(schema, g, g.family, table, sides, cell_weight) for g in schema.groups]
-    if not any(block.cell_weights(row_weight).any() for block in blocks):
+    blocks = [
+        with_digest(_block(schema, group, group.family, table, sides, cell_weight), row_weight)
+        for group in schema.groups
+    ]
+    if not any(block.by_column(row_weight)[1].any() for block in blocks):
         raise InputError("Every cell is missing or has weight 0, so there is nothing to fit.")
     blocks = [_with_mu0(schema, with_dispersion(b, row_weight), mu0) for b in blocks]
 
@@ -102,7 +110,7 @@ def build(
         np.zeros(n), np.zeros(d), 0, intercept, row_effect,
     )  # fmt: skip
     row_sums = tuple(
-        np.nansum(table.numbers(group.sources), axis=1, keepdims=True)
+        table.row_sums(group.sources)[:, None]
         if isinstance(group.family, Multinomial) and group.family.total
         else None
         for group in schema.groups
@@ -127,7 +135,10 @@ def new_rows(
         )
         new = _block(encoding.schema, group, family, table, sides, cell_weight)
         offset = block.offset if sides.offset is None else new.offset
-        blocks.append(block.replace(family=new.family, x=new.x, weight=new.weight, offset=offset))
+        new = block.replace(
+            family=new.family, x=new.x, weight=new.weight, offset=offset, digest=None
+        )
+        blocks.append(with_digest(new, row_weight) if same_rows else new)
     n, base = len(table.rows), fitted.baseline
     rows = (table.rows, table.named_rows, "row_covariates")
     return fitted.replace(
@@ -141,14 +152,20 @@ def new_rows(
     )
 
 
+def densified(problem: Problem, what: str, remedy: str = "Use fewer rows or columns") -> Problem:
+    """The problem with dense cells, if they fit in memory."""
+    if not problem.stored:
+        return problem
+    check_dense(problem.shape, what, remedy)
+    return problem.map_rows(lambda array: array[:])
+
+
 def _with_trials(family: Family, group: Group, table: Table, trials: Any) -> Family:
     if not isinstance(family, Binomial) or np.ndim(family.trials) < 2:
         return family
     if trials is None:
         raise InputError("The fit had trials for each row, so pass the new rows' own: trials=…")
-    cells = np.broadcast_to(cell_array(trials, table, "trials"), table.frame.shape)[
-        :, group.sources
-    ]
+    cells = np.broadcast_to(cell_array(trials, table, "trials"), table.shape)[:, group.sources]
     return family.replace(trials=cells).bind(cells)
 
 
@@ -157,35 +174,38 @@ def _block(
 ) -> Block:
     columns = schema.positions(group)
     sources = schema.source[columns]
-    x = schema.encode(table, group)
-    check_support(table, group, family, x)
-    family, x = family.meet(x)
-    weight = None if cell_weight is None else cell_weight[:, sources]
+
+    def own(cells: Any) -> Any:
+        return cells if cells is None or cells.shape[1] == 1 else cells[:, sources]
+
+    weight = own(cell_weight)
     if weight is not None and isinstance(family, Multinomial) and np.ptp(weight, axis=1).any():
         raise InputError(
             "A multinomial row is one observation, so its cells need equal cell_weight. Use NaN to "
             "leave a cell out."
         )
-    if (missing := np.isnan(x)).any():
-        x, weight = (
-            np.where(missing, family.filler(), x),
-            ~missing * (1.0 if weight is None else weight),
-        )
-    offset = None if sides.offset is None else cell_array(sides.offset, table, "offset")
+    offset = own(None if sides.offset is None else cell_array(sides.offset, table, "offset"))
     unit = schema.scale[columns] if np.any(schema.scale[columns] != 1) else None
-    if offset is not None:
-        offset = offset[:, sources] if offset.shape[1] > 1 else offset
-        offset = offset if unit is None else offset / unit
-    return Block(
-        family, columns, x, weight, offset, log_unit=None if unit is None else np.log(unit)
+    offset = offset if offset is None or unit is None else offset / unit
+    block = Block(
+        family, columns, None, weight, offset, log_unit=None if unit is None else np.log(unit)
     )
+    if isinstance(table, SparseTable):
+        if isinstance(family, Multinomial):
+            family = family.replace(row_totals=None, present=None)
+        x = stored_cells(schema, group, family, table, weight is not None)
+        return block.replace(family=family, x=x)
+    cells = schema.encode(table, group)
+    check_support(table, group, family, cells)
+    return block.replace(x=cells).met()
 
 
 def with_dispersion(block: Block, row_weight: np.ndarray) -> Block:
     family = block.family
     if family.dispersion is None or getattr(family, family.dispersion) is not None:
         return block
-    dispersion = family.free_dispersion(block.x, block.cell_weights(row_weight))
+    summary, weight = block.by_column(row_weight)
+    dispersion = family.free_dispersion(summary.x, weight)
     block = block.replace(dispersion=dispersion).at_dispersion(dispersion.free)
     return block if dispersion.free.size else block.replace(dispersion=None)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_epca.core.problem import Factors, Problem
-from bayes_epca.data.encoding import with_dispersion
+from bayes_epca.data.encoding import densified, with_dispersion
 from bayes_epca.data.table import Table, matched
 from bayes_epca.errors import InputError
 from bayes_epca.inference import exact
@@ -26,6 +26,8 @@ class Metric:
     def whiten(self, problem: Problem, refit_scale: bool = False) -> Problem:
         (block, *_), n = problem.blocks, problem.shape[0]
         weighted = self.rows is not None and np.any(problem.row_weight != 1)
+        if problem.stored:
+            return self.whiten(densified(problem, "A table under a metric"), refit_scale)
         if not exact.applies(problem) or block.mu0 is not None or weighted:
             raise InputError(
                 "A metric mixes the cells, so it needs family='gaussian', mu0='auto', no missing "

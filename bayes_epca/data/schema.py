@@ -83,7 +83,7 @@ class Schema:
                     f"Missing: {some(absent) or 'none'}. Unseen: {some(extra) or 'none'}. "
                     "Fill a missing column with NaN, and drop an unseen one."
                 )
-            return dataclasses.replace(table, frame=table.frame[self.columns])
+            return table.reordered(self.columns)
         if len(table.columns) != len(self.columns):
             raise InputError(
                 f"X has {len(table.columns)} features, but {estimator} is expecting "
@@ -105,14 +105,14 @@ class Schema:
         changed = self.shift[at].any() or np.any(self.scale[at] != 1)
         return (x - self.shift[at]) / self.scale[at] if changed else x
 
-    def means(self, group: Group, modelled: np.ndarray) -> np.ndarray:
-        """Modelled values or means, (…, m), in the table's own units."""
+    def means(self, group: Group, modelled: np.ndarray, at: Any = None) -> np.ndarray:
+        """Modelled values or means, (…, m), in the table's own units. `at` are their columns."""
         if isinstance(group.family, Ordinal):
             own = group.levels[0]
             if any(isinstance(level, str) for level in own):
                 return modelled
             return np.interp(modelled, np.arange(len(own)), np.array(own, dtype=float))
-        at = self.positions(group)
+        at = self.positions(group) if at is None else at
         changed = self.shift[at].any() or np.any(self.scale[at] != 1)
         return self.shift[at] + self.scale[at] * modelled if changed else modelled
 
@@ -162,14 +162,14 @@ def infer_schema(
     bound = []
     for group in groups:
         member = group.family
-        x = np.zeros((1, len(group.sources))) if group.levels else table.numbers(group.sources)
+        x = np.zeros((1, len(group.sources))) if group.levels else table.outline(group.sources)
         member = member.bind(x)
         if isinstance(member, Gaussian):
             if member.per_column is None:
                 member = member.replace(per_column=mixed)
             if standardize or mixed:
                 at = schema.positions(group)
-                mean, scale[at] = _moments(x, weight[:, group.sources])
+                mean, scale[at] = _moments(*table.moments(group.sources, weight))
                 shift[at] = mean * centre
                 if member.scale is not None and not standardize:
                     member = member.replace(scale=member.scale / scale[at])
@@ -179,7 +179,6 @@ def infer_schema(
 
 def _moments(x: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Means and sample standard deviations. A constant column keeps its units."""
-    weight, x = weight * ~np.isnan(x), np.nan_to_num(x)
     mean, count = column_means(x, weight), weight.sum(axis=0)
     spread = np.sqrt(column_variances(x, weight) * count / np.where(count > 1, count - 1, 1))
     return mean, np.where(spread > 1e-14 * np.abs(mean), spread, 1.0)
@@ -228,9 +227,10 @@ def _split_by_levels(table: Table, family: Family, sources: np.ndarray) -> list[
         return [Group(family, sources)]
     ordinal = isinstance(family, Ordinal)
     find = levels.stated_order if ordinal else levels.categorical_levels
-    own = [find(table, j) if family.levels is None else family.levels for j in sources]
+    values = table.distinct(sources) if family.levels is None else table
+    own = [find(values, j) if family.levels is None else family.levels for j in sources]
     unstated = sources[[found is None for found in own]]
-    scale = levels.shared_scale(table, unstated) if unstated.size else ()
+    scale = levels.shared_scale(table.witnesses(unstated), unstated) if unstated.size else ()
     blocks: dict[Any, dict[int, tuple[Any, ...]]] = {}
     for source, found in zip(sources, own, strict=True):
         found = levels.checked(

@@ -1,31 +1,67 @@
-"""Any supported input as one labelled table, and side inputs matched to its labels."""
+"""A labelled table, and side inputs matched to its labels."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any, SupportsIndex
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 
 from bayes_epca.errors import InputError
 
-#: Tables are held dense. This is the most cells that one may have.
+#: The most cells in anything that is held dense.
 MOST_CELLS = 250_000_000
 
 
-@dataclass(frozen=True)
+def check_dense(shape: tuple[int, ...], what: str, remedy: str) -> None:
+    cells = np.prod(shape, dtype=float)
+    if cells > MOST_CELLS:
+        raise InputError(
+            f"{what} has {' × '.join(f'{size:,}' for size in shape)} cells, which would take "
+            f"{cells * 8 / 2**30:.1f} GiB held dense. The limit is {MOST_CELLS:,} cells. {remedy}."
+        )
+
+
 class Table:
-    frame: pd.DataFrame
-    named_rows: bool
-    named_columns: bool
+    def __init__(self, frame: pd.DataFrame, named_rows: bool, named_columns: bool) -> None:
+        self.frame, self.named_rows, self.named_columns = frame, named_rows, named_columns
+        self.rows, self.columns = frame.index, frame.columns
 
     @property
-    def rows(self) -> pd.Index:
-        return self.frame.index
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), len(self.columns)
 
-    @property
-    def columns(self) -> pd.Index:
-        return self.frame.columns
+    def reordered(self, columns: pd.Index) -> "Table":
+        return Table(self.frame[columns], self.named_rows, self.named_columns)
+
+    # Summaries that a sparse table gives without becoming dense.
+
+    def stored(self, positions: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Part by part, the nonzero cells of some columns: row, place among those, and value."""
+        values = self.numbers(positions)
+        size = 1 + (1 << 20) // len(positions)
+        for start in range(0, len(values), size):
+            rows, columns = np.nonzero(part := values[start : start + size])
+            yield rows + start, columns, part[rows, columns]
+
+    def witnesses(self, positions: np.ndarray) -> "Table":
+        """Rows that between them hold every value that some columns have."""
+        return self
+
+    def distinct(self, positions: np.ndarray) -> "Table":
+        """A table in which each of some columns holds each of its values."""
+        return self
+
+    def moments(self, positions: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Values and weights with some columns' means and variances under (n, d) weights."""
+        x = self.numbers(positions)
+        return np.nan_to_num(x), weight[:, positions] * ~np.isnan(x)
+
+    def row_sums(self, positions: np.ndarray) -> np.ndarray:
+        return np.nansum(self.numbers(positions), axis=1)
+
+    def outline(self, positions: np.ndarray) -> np.ndarray:
+        """(n, m) values from which a family may take its parameters."""
+        return self.numbers(positions)
 
     def cell(self, row: SupportsIndex, column: SupportsIndex) -> str:
         return f"row {show(self.rows[row])}, column {show(self.columns[column])}"
@@ -81,39 +117,6 @@ def some(labels: Any, most: int = 5) -> str:
     return ", ".join(map(show, labels[:most])) + more
 
 
-def as_table(X: Any) -> Table:
-    """From a pandas or Polars DataFrame, an AnnData, a sparse matrix or anything array-like."""
-    if is_anndata(X):
-        values = as_table(X.X).frame.to_numpy()
-        X = pd.DataFrame(values, X.obs_names, X.var_names, copy=False)
-    shape: Any = getattr(X, "shape", ())
-    if len(shape) == 2 and shape[0] * shape[1] > MOST_CELLS:
-        raise InputError(
-            f"The table has {shape[0]:,} × {shape[1]:,} cells, which would take "
-            f"{shape[0] * shape[1] * 8 / 2**30:.1f} GiB held dense. The limit is {MOST_CELLS:,} "
-            "cells. Keep fewer columns, or fit a subset of the rows and transform the rest."
-        )
-    if isinstance(X, pd.DataFrame):
-        if X.shape[1] and all(isinstance(dtype, pd.SparseDtype) for dtype in X.dtypes):
-            X = pd.DataFrame(X.to_numpy(), X.index, X.columns, copy=False)
-        table = Table(X, not X.index.equals(pd.RangeIndex(len(X))), True)
-    elif is_polars(X):
-        table = Table(from_polars(X), False, True)
-    else:
-        table = Table(pd.DataFrame(_matrix(X), copy=False), False, False)
-    for size, unit in zip(table.frame.shape, ("sample", "feature"), strict=True):
-        if not size:
-            raise InputError(
-                f"The table is empty: 0 {unit}(s) (shape={table.frame.shape}) while a minimum of "
-                "1 is required. Check how it was read or filtered."
-            )
-    return table
-
-
-def is_anndata(X: Any) -> bool:
-    return hasattr(X, "obs_names") and hasattr(X, "layers")
-
-
 def is_polars(X: Any) -> bool:
     return type(X).__module__.startswith("polars") and hasattr(X, "get_columns")
 
@@ -125,23 +128,6 @@ def from_polars(X: Any) -> pd.DataFrame:
         return column.to_numpy()
 
     return pd.DataFrame({column.name: values(column) for column in X.get_columns()})
-
-
-def _matrix(X: Any) -> np.ndarray:
-    if scipy.sparse.issparse(X):
-        X = X.toarray()
-    if np.ma.isMaskedArray(X):
-        X = X.astype(float).filled(np.nan)
-    try:
-        matrix = np.asarray(X)
-    except ValueError as error:
-        raise InputError("The rows differ in length. Use NaN for a missing cell.") from error
-    if matrix.ndim != 2:
-        raise InputError(
-            f"Expected a 2-D table of rows and columns, but got shape {matrix.shape}. Reshape your "
-            "data: X.reshape(1, -1) is one row, and X.reshape(-1, 1) is one column."
-        )
-    return matrix
 
 
 def matched(side: Any, labels: pd.Index, named: bool, what: str, axis: int = 0) -> Any:
@@ -170,7 +156,7 @@ def matched(side: Any, labels: pd.Index, named: bool, what: str, axis: int = 0) 
 
 def cell_array(side: Any, table: Table, what: str) -> np.ndarray:
     """A finite side input as (n or 1, d or 1). A 1-D one has a value for each row."""
-    n, d = table.frame.shape
+    n, d = table.shape
     if isinstance(side, pd.Series | pd.DataFrame) and len(side) > 1:
         side = matched(side, table.rows, table.named_rows, what)
     if isinstance(side, pd.DataFrame) and side.shape[1] > 1:

@@ -13,14 +13,17 @@ from sklearn.utils.validation import check_is_fitted
 from bayes_epca.core.problem import Factors, Problem
 from bayes_epca.data import encoding
 from bayes_epca.data.encoding import Encoding, Sides
+from bayes_epca.data.inputs import annotation, as_table
 from bayes_epca.data.metric import Metric, checked_metric
-from bayes_epca.data.table import Table, as_table
+from bayes_epca.data.table import Table, check_dense
 from bayes_epca.errors import ConvergenceWarning, InputError, ModelWarning
-from bayes_epca.estimators import arguments, hints, holdout, outputs, reading, rotation
+from bayes_epca.estimators import arguments, hints, holdout, outputs, reading, rotation, single_cell
+from bayes_epca.estimators.checkpoint import Checkpoint
 from bayes_epca.estimators.fitted import Fit, FittedAttributes
 from bayes_epca.inference import baseline, rows
 from bayes_epca.inference.coordinates import Draws
 from bayes_epca.inference.fitting import Setup
+from bayes_epca.inference.keeper import Keeper
 
 
 class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
@@ -34,7 +37,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
     random_state: Any
     progress: bool | str
 
-    def _solve(self, coding: Encoding, problem: Problem) -> Fit:
+    def _solve(self, coding: Encoding, problem: Problem, keeper: Keeper) -> Fit:
         """Fit a problem that is still at rank 0 and ε = 0."""
         raise NotImplementedError
 
@@ -54,10 +57,12 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         fit, problem, back = self._fitted.for_new_rows(problem)
         return back(self._place_with(fit, problem))
 
-    def _solve_under(self, metric: Metric | None, coding: Encoding, problem: Problem) -> Fit:
+    def _solve_under(
+        self, metric: Metric | None, coding: Encoding, problem: Problem, keeper: Keeper
+    ) -> Fit:
         if metric is None:
-            return self._solve(coding, problem)
-        fit = self._solve(coding, metric.whiten(problem, refit_scale=True))
+            return self._solve(coding, problem, keeper)
+        fit = self._solve(coding, metric.whiten(problem, refit_scale=True), keeper)
         problem = problem.with_dispersions_of(fit.problem).replace(
             baseline=metric.backward(fit.problem.baseline),
             epsilon=fit.problem.epsilon,
@@ -87,6 +92,8 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         cell_weight: Any = None,
         row_metric: Any = None,
         column_metric: Any = None,
+        layer: str | None = None,
+        checkpoint: str | Path | None = None,
     ) -> Self:
         """Fit an (n, d) table, in which NaN is a missing cell. `y` is ignored.
 
@@ -94,16 +101,30 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         `offset` is on the link scale: a 1-D one is per row, and any other broadcasts to X.
         Covariates are arrays or DataFrames with one line for each row, or for each column, of X.
         The metrics, positive-definite matrices, give generalised PCA of a Gaussian table.
-        pandas inputs are matched to X by label.
+        pandas inputs are matched to X by label. For an AnnData, `layer` replaces its X, and side
+        inputs may name columns of its `obs`, or `var` for the column covariates.
+
+        The run keeps its state in the file `checkpoint`, and resumes from it if it exists.
         """
-        sides = Sides(sample_weight, cell_weight, offset, row_covariates)
-        table = as_table(X)
+        sides = Sides(sample_weight, cell_weight, offset, row_covariates).resolved(X)
+        table = as_table(X, layer)
         metric = checked_metric(table, row_metric, column_metric)
-        fit = self._solve_under(metric, *self._encode(table, sides, column_covariates))
+        coding, problem = self._encode(table, sides, annotation(X, "var", column_covariates))
+        early = hints.about_layers(problem, X, layer)
+        for note in early:
+            warnings.warn(note, ModelWarning, stacklevel=2)
+        keeper = Keeper()
+        if checkpoint is not None:
+            free = ("family", "progress", "max_iter", "tol")
+            settings = {name: x for name, x in self.get_params().items() if name not in free}
+            # A stored block's digest stands for its cells.
+            blocks = tuple(b.replace(x=None) if b.stored else b for b in problem.blocks)
+            keeper = Checkpoint(checkpoint, (settings, problem.replace(blocks=blocks), metric))
+        fit = self._solve_under(metric, coding, problem, keeper)
         notes = [*fit.notes, *hints.about_row_totals(fit.problem, fit.point)]
         if self.family is hints.GAUSSIAN:
             notes += hints.about_family(fit.problem, self.standardize)
-        self._fit = dataclasses.replace(fit, notes=tuple(notes))
+        self._fit = dataclasses.replace(fit, notes=(*early, *notes))
         for note in notes:
             warnings.warn(note, ModelWarning, stacklevel=2)
         if not fit.converged:
@@ -116,14 +137,21 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         It takes `fit`'s keywords. Dispersions are at their no-component estimates; `problem_` has
         the fitted ones.
         """
-        problem = self._encode(as_table(X), Sides(**sides), column_covariates)[1]
+        table, traits = (
+            as_table(X, sides.pop("layer", None)),
+            annotation(X, "var", column_covariates),
+        )
+        problem = self._encode(table, Sides(**sides).resolved(X), traits)[1]
         setup = self._setup(problem, arguments.rank(self.n_components, problem))
-        return baseline.with_open_lines(setup.problem)
+        return baseline.with_open_lines(encoding.densified(setup.problem, "The table"))
 
-    def _new_rows(self, X: Any, **sides: Any) -> tuple[Table, Problem]:
-        fit = self._fitted
-        table = fit.encoding.schema.conform(as_table(X), type(self).__name__)
-        problem = encoding.new_rows(fit.encoding, fit.problem, table, Sides(**sides))
+    def _read_new(self, X: Any, layer: str | None = None, **sides: Any) -> tuple[Table, Sides]:
+        table = self._fitted.encoding.schema.conform(as_table(X, layer), type(self).__name__)
+        return table, Sides(**sides).resolved(X)
+
+    def _new_rows(self, X: Any, **keywords: Any) -> tuple[Table, Problem]:
+        fit, (table, sides) = self._fitted, self._read_new(X, **keywords)
+        problem = encoding.new_rows(fit.encoding, fit.problem, table, sides)
         return table, rows.with_row_baseline(problem, fit.smoothing)
 
     def transform(
@@ -134,6 +162,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         row_covariates: Any = None,
         cell_weight: Any = None,
         trials: Any = None,
+        layer: str | None = None,
         return_row_effects: bool = False,
     ) -> Any:
         """(n, k) scores of new rows, each solved alone with the loadings fixed.
@@ -142,7 +171,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         `return_row_effects`, the result is (scores, row effects).
         """
         sides = {"offset": offset, "row_covariates": row_covariates, "trials": trials}
-        placed = self._place(self._new_rows(X, cell_weight=cell_weight, **sides)[1])
+        placed = self._place(self._new_rows(X, cell_weight=cell_weight, layer=layer, **sides)[1])
         scores = placed.scores
         if not return_row_effects:
             return scores
@@ -173,6 +202,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
                 " Get them from transform(X, return_row_effects=True), or from row_effects_."
             )
         index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(n)
+        check_dense((n, fit.problem.shape[1]), "The result", "Pass fewer rows at a time")
         blank = pd.DataFrame(np.nan, index, fit.encoding.schema.columns)
         table = fit.encoding.schema.conform(as_table(blank), type(self).__name__)
         sides = Sides(offset=offset, row_covariates=row_covariates, trials=trials)
@@ -189,9 +219,8 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         `rows` and `columns` are positions that select a part of the table.
         """
         fit = self._fitted
-        problem, draws = outputs.select_rows(fit.problem, fit.thinned(), rows)
-        cells = outputs.mean_cells(fit.encoding.schema, problem, draws, kind)
-        return cells if columns is None else cells[:, columns]
+        schema, draws = fit.encoding.schema, fit.thinned()
+        return outputs.mean_cells(schema, fit.problem, draws, kind, rows=rows, columns=columns)
 
     def impute(self, X: Any = None, **sides: Any) -> Any:
         """The training table, or new rows X, with each missing cell replaced by its mean.
@@ -201,6 +230,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         """
         fit = self._fitted
         table, problem = (fit.table(), fit.problem) if X is None else self._new_rows(X, **sides)
+        check_dense(problem.shape, "The result", "Pass fewer rows at a time")
         draws, schema = (
             fit.thinned() if X is None else self._row_draws(problem),
             fit.encoding.schema,
@@ -219,7 +249,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         Each cell is predicted from a fit of its row to the other four fifths of the columns, so
         more components do not win by fitting noise. It takes `transform`'s keywords.
         """
-        return holdout.score_rows(self, X, Sides(sample_weight, **sides))
+        return holdout.score_rows(self, *self._read_new(X, sample_weight=sample_weight, **sides))
 
     def compression(self, X: Any = None, **sides: Any) -> reading.Compression:
         """The size and the error of `transform` then `inverse_transform` as a codec.
@@ -276,6 +306,14 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         from bayes_epca.estimators.saving import save
 
         return save(self, path, overwrite)
+
+    def annotate(self, adata: Any, key: str = "epca", *, overwrite: bool = False) -> None:
+        """Write the fit into the AnnData that it came from, or one with more genes.
+
+        The scores go to `obsm["X_epca"]`, the loadings to `varm["epca_loadings"]`, with zeros for
+        genes that were left out, and the settings and shares to `uns["epca"]`.
+        """
+        single_cell.annotate(self, adata, key, overwrite)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         columns = self._fitted.encoding.schema.columns

@@ -10,16 +10,18 @@ import pandas as pd
 import scipy.stats
 
 from bayes_epca.core.problem import Factors, Problem
-from bayes_epca.data.encoding import Encoding
+from bayes_epca.data.encoding import Encoding, densified
 from bayes_epca.errors import ConvergenceWarning, InputError
 from bayes_epca.estimators import arguments, hints, idata, outputs, reading
 from bayes_epca.estimators.base import BaseEPCA
 from bayes_epca.estimators.fitted import Fit
 from bayes_epca.estimators.point import EPCA
-from bayes_epca.inference import baseline, fitting, new_rows, posterior
+from bayes_epca.inference import baseline, fitting, new_rows, posterior, variational
 from bayes_epca.inference import epsilon as epsilon_rules
+from bayes_epca.inference.convergence import Convergence
 from bayes_epca.inference.coordinates import Draws
 from bayes_epca.inference.fitting import Setup
+from bayes_epca.inference.keeper import Keeper
 
 #: Requests for more stored numbers than this many bytes are refused.
 MOST_BYTES = 4 * 2**30
@@ -28,13 +30,14 @@ ROW_DRAWS = 100
 
 
 class BayesianEPCA(BaseEPCA):
-    """Bayesian exponential-family PCA: the posterior of the model, sampled by NUTS.
+    """Bayesian exponential-family PCA: the posterior of the model, by NUTS or variationally.
 
     The first nine parameters are those of `EPCA`.
 
     Parameters
     ----------
-    method : "nuts".
+    method : "nuts", or "vi" for a variational approximation. Of the options below, that uses only
+        `draws`, which is then 1,000 in all, or as few as 100 for a large table.
     chains : how many chains to run. They share the machine's cores.
     draws : draws from each chain. "auto" samples until R-hat is below 1.01 and the effective
         sample size above 400. From 1,500 draws it settles for 1.025 and 200, up to 5,000.
@@ -79,8 +82,8 @@ class BayesianEPCA(BaseEPCA):
         self.max_tree_depth = max_tree_depth
 
     def _settings(self) -> posterior.Settings:
-        if self.method != "nuts":
-            raise InputError(f"Unknown method {self.method!r}. The choice is 'nuts'.")
+        if self.method not in ("nuts", "vi"):
+            raise InputError(f"Unknown method {self.method!r}. Choose 'nuts' or 'vi'.")
         auto = arguments.is_auto
         return posterior.Settings(
             arguments.whole("chains", self.chains, 1),
@@ -104,27 +107,41 @@ class BayesianEPCA(BaseEPCA):
         setup.set_epsilon(epsilon_rules.for_posterior if automatic else float(self.epsilon))
         return setup
 
-    def _solve(self, coding: Encoding, problem: Problem) -> Fit:
-        settings = self._settings()
+    def _solve(self, coding: Encoding, problem: Problem, keeper: Keeper) -> Fit:
+        settings, by_nuts = self._settings(), self.method == "nuts"
+        if by_nuts:
+            problem = densified(problem, "For NUTS, the table", "Use method='vi'")
+        elif problem.bounded:
+            raise InputError(
+                "A normal approximation would put θ outside a canonical link's domain. Use the log "
+                "link, or method='nuts'."
+            )
         if arguments.is_share(self.n_components):
-            rank = self._point_estimator()._solve(coding, problem).point.rank
+            rank = self._point_estimator()._solve(coding, problem, Keeper()).point.rank
         else:
             rank = arguments.rank(self.n_components, problem)
-        count = settings.chains * (settings.draws or posterior.FIRST_DRAWS)
-        size = posterior.stored_bytes(problem.replace(n_components=rank), count)
-        _check_size(size, f"{count:,} draws", "Use fewer draws, chains or components, or use EPCA")
+        sized = problem.replace(n_components=rank)
+        count = settings.draws or (
+            posterior.FIRST_DRAWS if by_nuts else variational.default_draws(sized)
+        )
+        count *= settings.chains if by_nuts else 1
+        size = posterior.stored_bytes(sized, count)
+        other = "method='vi'" if by_nuts else "EPCA"
+        _check_size(size, f"{count:,} draws", f"Use fewer draws or components, or use {other}")
         if not size:
             raise InputError("The model has nothing to sample. Add a component or the intercepts.")
-        if problem.replace(n_components=rank).spare < 1 and jax.tree.leaves(problem.free):
+        if sized.spare < 1 and jax.tree.leaves(problem.free):
             raise InputError(
                 f"n_components={rank} fits every cell exactly, which leaves nothing to tell the "
                 "noise from. Use fewer components, or fix the family's dispersion."
             )
         setup = self._setup(problem, rank)
+        setup.keeper = keeper
         with arguments.progress_bars(self.progress) as stage:
             start = fitting.pilot(setup, stage("finding the mode", None))
             setup.problem = baseline.with_open_lines(setup.problem)
-            result = posterior.sample(setup.problem, setup.device, start, settings, stage)
+            infer = posterior.sample if by_nuts else variational.approximate
+            result = infer(setup, start, settings, stage)
 
         mean, sampled = result.draws.mean(), setup.problem
         point, setup.problem = mean.factors, sampled.at_dispersions(mean.free)
@@ -149,7 +166,7 @@ class BayesianEPCA(BaseEPCA):
         derived, fit = self._derived(), self._fitted
         if "map" not in derived:
             mode = self._point_estimator(n_components=fit.point.rank, epsilon=self.epsilon_)
-            mode._fit = mode._solve_under(fit.metric, fit.encoding, fit.problem)
+            mode._fit = mode._solve_under(fit.metric, fit.encoding, fit.problem, Keeper())
             if not mode.converged_:
                 warnings.warn(f"map_: {mode._fit.verdict}", ConvergenceWarning, stacklevel=2)
             derived["map"] = mode
@@ -159,6 +176,8 @@ class BayesianEPCA(BaseEPCA):
     def diagnostics_(self) -> pd.DataFrame:
         """The R-hat and bulk ESS on which `converged_` rests."""
         judged = self._posterior.convergence
+        if not isinstance(judged, Convergence):
+            raise AttributeError("A variational fit has no chains, so no R-hat. See summary().")
         return pd.DataFrame({"r_hat": judged.r_hat, "ess_bulk": judged.ess})
 
     @property
@@ -190,9 +209,9 @@ class BayesianEPCA(BaseEPCA):
         method: Any = "inverted_cdf" if kind in ("rank", "predictive") else "linear"
         bounds: Any = functools.partial(np.quantile, q=[tail, 1 - tail], axis=0, method=method)
         if kind in ("natural", "mean", "predictive"):
-            problem, draws = outputs.select_rows(fit.problem, fit.thinned(), rows)
-            both = outputs.reduce_cells(fit.encoding.schema, problem, draws, kind, bounds)
-            lower, upper = both if columns is None else both[:, :, columns]
+            lower, upper = outputs.reduce_cells(
+                fit.encoding.schema, fit.problem, fit.thinned(), kind, bounds, 0, rows, columns
+            )
             return lower, upper
         if kind == "residual_correlation":
             chosen = np.arange(fit.problem.shape[1])[slice(None) if columns is None else columns]

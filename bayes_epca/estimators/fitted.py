@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from bayes_epca.core.problem import Factors, Problem
-from bayes_epca.data.encoding import Encoding
+from bayes_epca.data.encoding import Encoding, densified
 from bayes_epca.data.metric import Metric
-from bayes_epca.data.table import Table
+from bayes_epca.data.table import Table, check_dense
 from bayes_epca.errors import InputError
 from bayes_epca.estimators import outputs
 from bayes_epca.inference import axes
@@ -201,6 +201,12 @@ class FittedAttributes:
     def mu0_(self) -> np.ndarray:
         """(d,), or (n, d) where row effects, offsets or covariates make the rows differ."""
         problem, schema = self._fitted.problem, self._fitted.encoding.schema
+        if problem.blocks[0].mu0 is None and not problem.rows_alike:
+            check_dense(
+                problem.shape, "mu0_", "Its rows are fitted(rows=…) of a fit with no components"
+            )
+        if any(family.width > 1 for family in problem.families):
+            problem = densified(problem, "mu0_")
         parts = [np.atleast_2d(problem.mu0(block)) for block in problem.blocks]
         height = max(len(part) for part in parts)
         parts = [
@@ -229,7 +235,7 @@ class FittedAttributes:
     @property
     def problem_(self) -> Problem:
         """The argument of `bayes_epca.model` and `map_model`, at the fitted dispersions."""
-        return with_open_lines(self._fitted.problem)
+        return with_open_lines(densified(self._fitted.problem, "The table"))
 
     @property
     def n_features_in_(self) -> int:

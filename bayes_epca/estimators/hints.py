@@ -1,12 +1,14 @@
 """Advice on the model, given as warnings and repeated in the summary."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Block, Factors, Problem
+from bayes_epca.data.inputs import is_anndata, normalised
 from bayes_epca.data.schema import suggest
-from bayes_epca.families import Multinomial, NegativeBinomial, Poisson
+from bayes_epca.families import Family, Multinomial, NegativeBinomial, Poisson
 
 #: An axis tracks the row totals when it moves every column one way, and correlates this much.
 TRACKING = 0.85
@@ -17,14 +19,27 @@ TRACKING = 0.85
 GAUSSIAN = "".join(("gauss", "ian"))
 
 
+def _values(block: Block) -> Iterator[np.ndarray]:
+    """The block's cells a few rows at a time, less any unstored zeros."""
+    if block.stored:
+        return (part.data[~np.isnan(part.data)] for _, part in block.x.departures())
+    return iter(np.split(block.x, range(8, len(block.x), 1 + 100_000 // block.x.shape[1])))
+
+
+def _whole(block: Block) -> bool:
+    return all(np.array_equal(x, np.rint(x)) for x in _values(block))
+
+
 def about_family(problem: Problem, standardized: bool) -> list[str]:
     (block,) = problem.blocks
-    if standardized or np.any(block.x[:8] % 1) or np.any(block.x % 1) or block.x.min() < 0:
+    if standardized or not _whole(block) or any(np.any(x < 0) for x in _values(block)):
         return []
-    kind = "only 0 and 1" if block.x.max() <= 1 else "only whole numbers from 0 up"
+    most = max(x.max(initial=0) for x in _values(block))
+    kind = "only 0 and 1" if most <= 1 else "only whole numbers from 0 up"
     return [
         f"The table holds {kind}, but no family was given, so it was fitted as Gaussian. Consider "
-        f"the family {suggest(block.x)}. To keep this fit without the warning, ask for 'gaussian'."
+        f"the family {suggest(np.array([0, most]))}. To keep this fit without the warning, ask for "
+        "'gaussian'."
     ]
 
 
@@ -32,8 +47,8 @@ def about_row_totals(problem: Problem, factors: Factors) -> list[str]:
     counts = [b for b in problem.blocks if isinstance(b.family, Poisson | NegativeBinomial)]
     if problem.row_effect or len(counts) < len(problem.blocks) or min(problem.shape) < 3:
         return []
-    seen = sum(block.weigh(np.ones_like(block.x)).sum(axis=1) for block in counts)
-    means: Any = sum(block.weigh(block.x).sum(axis=1) for block in counts) / np.maximum(seen, 1)
+    sums, seen = np.sum([block.by_row() for block in counts], axis=0)
+    means: Any = sums / np.maximum(seen, 1)
     depth: Any = np.log(means + 0.01 * np.mean(means) + 1e-300)[seen > 0]
     for index, (scores, loadings) in enumerate(
         zip(factors.scores.T, factors.loadings, strict=True)
@@ -50,14 +65,26 @@ def about_row_totals(problem: Problem, factors: Factors) -> list[str]:
     return []
 
 
-def about_units(problem: Problem) -> list[str]:
+def _fractional_counts(problem: Problem) -> Family | None:
     for block in problem.blocks:
         family = block.family
         free = isinstance(family, Multinomial) and family.total is None
-        if (free or isinstance(family, Poisson | NegativeBinomial)) and np.any(block.x % 1):
-            return [
-                f"The {family.name} cells are not whole numbers, so the widths of the intervals "
-                "depend on their units: multiplying the table by 100 would narrow them tenfold. "
-                "Use raw counts, or Multinomial(total=…) to say what a row is worth."
-            ]
-    return []
+        if (free or isinstance(family, Poisson | NegativeBinomial)) and not _whole(block):
+            return family
+    return None
+
+
+def about_units(problem: Problem) -> list[str]:
+    if (family := _fractional_counts(problem)) is None:
+        return []
+    return [
+        f"The {family.name} cells are not whole numbers, so the widths of the intervals "
+        "depend on their units: multiplying the table by 100 would narrow them tenfold. "
+        "Use raw counts, or Multinomial(total=…) to say what a row is worth."
+    ]
+
+
+def about_layers(problem: Problem, X: Any, layer: str | None) -> list[str]:
+    if not is_anndata(X) or (family := _fractional_counts(problem)) is None:
+        return []
+    return [normalised(X, layer, f"the {family.name} family")]

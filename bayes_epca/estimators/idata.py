@@ -7,10 +7,14 @@ import pandas as pd
 import xarray as xr
 
 import bayes_epca
+from bayes_epca.data.encoding import densified
 from bayes_epca.estimators import outputs
 from bayes_epca.estimators.fitted import Fit
 from bayes_epca.inference import cells
 from bayes_epca.inference.convergence import arviz
+
+#: A sparse table with more cells than this is left out, since the object lists every cell.
+MOST_OBSERVED = 5_000_000
 
 
 def coordinate(labels: pd.Index) -> np.ndarray:
@@ -63,7 +67,7 @@ def posterior_variables(
 
 def _by_chain(fit: Fit, variables: dict[str, Any], coords: dict[str, Any]) -> xr.Dataset:
     assert fit.posterior is not None
-    chains, draws = fit.posterior.statistics["lp"].shape
+    chains, draws = fit.posterior.shape
     data = {
         name: (("chain", "draw", *dimensions), values.reshape(chains, draws, *values.shape[1:]))
         for name, (dimensions, values) in variables.items()
@@ -88,7 +92,10 @@ def build(fit: Fit) -> Any:
     }
     idata["posterior"] = posterior
     statistics = {name: ((), values.ravel()) for name, values in fit.posterior.statistics.items()}
-    idata["sample_stats"] = _by_chain(fit, statistics, {})
+    if statistics:
+        idata["sample_stats"] = _by_chain(fit, statistics, {})
+    if fit.problem.stored and np.prod(fit.problem.shape) > MOST_OBSERVED:
+        return idata
     values = outputs.observed(fit.encoding.schema, fit.problem)
     row, column = np.nonzero(~np.isnan(values))
     idata["observed_data"] = xr.Dataset({"X": ("cell", values[row, column])})
@@ -102,7 +109,7 @@ def build(fit: Fit) -> Any:
 def log_likelihood(fit: Fit) -> xr.Dataset:
     """Each observation's weighted log density. A softmax group is one observation."""
     assert fit.posterior is not None
-    problem, draws = fit.problem, fit.posterior.draws
+    problem, draws = densified(fit.problem, "The table"), fit.posterior.draws
     seen = np.zeros(problem.shape, dtype=bool)
     for block in problem.blocks:
         weight = block.cell_weights(np.ones(len(seen))).reshape(len(seen), -1, block.family.width)

@@ -7,21 +7,33 @@ import numpy as np
 import pandas as pd
 
 from bayes_epca.core.problem import Problem
+from bayes_epca.data.encoding import densified
 from bayes_epca.data.schema import Group, Schema
-from bayes_epca.data.table import Table
+from bayes_epca.data.table import Table, check_dense
 from bayes_epca.errors import InputError
 from bayes_epca.families import Categorical, Multinomial
 from bayes_epca.inference import cells
 from bayes_epca.inference.coordinates import Draws
 
 
+def positions(size: int, chosen: Any, what: str) -> np.ndarray:
+    """From None, a slice, a mask or positions."""
+    try:
+        return np.atleast_1d(np.arange(size)[slice(None) if chosen is None else chosen])
+    except IndexError as error:
+        raise InputError(
+            f"{what} must be positions below {size:,}, a slice or a mask. Labels become positions "
+            f"with {what[:-1]}_labels_.get_indexer(labels)."
+        ) from error
+
+
 def select_rows(problem: Problem, draws: Draws, rows: Any) -> tuple[Problem, Draws]:
+    index = positions(problem.shape[0], rows, "rows")
+    check_dense((len(index), problem.shape[1]), "The request", "Choose fewer with rows=…")
     if rows is None:
         return problem, draws
-    index = np.atleast_1d(np.arange(problem.shape[0])[rows])
-    return problem.map_rows(lambda array: array[index]), Draws(
-        draws.factors.rows(index), draws.free
-    )
+    part = problem.map_rows(lambda array: array[index])
+    return part, Draws(draws.factors.rows(index), draws.free)
 
 
 def reduce_cells(
@@ -31,27 +43,41 @@ def reduce_cells(
     kind: str,
     reduce: Callable[[np.ndarray], np.ndarray],
     seed: int = 0,
+    rows: Any = None,
+    columns: Any = None,
 ) -> np.ndarray:
-    """(…, n, d): `reduce` of each cell's "natural", "mean" or "predictive" draws."""
-    rng, result = np.random.default_rng(seed), None
-    for rows, index, block, eta in cells.slabs(problem, draws):
+    """(…, rows, columns): `reduce` of each cell's "natural", "mean" or "predictive" draws."""
+    (n, d), rng = problem.shape, np.random.default_rng(seed)
+    chosen, wanted = positions(n, rows, "rows"), positions(d, columns, "columns")
+    check_dense((len(chosen), len(wanted)), "The result", "Choose a part with rows=… or columns=…")
+    distinct, back = np.unique(wanted, return_inverse=True)
+    leading = reduce(np.zeros((len(draws), 1, 1))).shape[:-2]
+    result = np.empty((*leading, len(chosen), len(distinct)))
+    for place, index, block, eta in cells.slabs(
+        problem, draws, None if rows is None else chosen, distinct
+    ):
         if kind != "natural":
             if kind == "predictive":
                 eta = cells.simulate(block, eta, rng)
             elif not block.family.quadratic:
                 eta = block.family.mean(eta)
-            eta = schema.means(schema.groups[index], eta)
-        reduced = reduce(eta)
-        result = np.empty(reduced.shape[:-2] + problem.shape) if result is None else result
-        result[..., rows, block.columns if len(problem.blocks) > 1 else slice(None)] = reduced
-    assert result is not None
-    return result
+            eta = schema.means(schema.groups[index], eta, block.columns)
+        if np.array_equal(block.columns, distinct):
+            result[..., place, :] = reduce(eta)
+        else:
+            kept = np.isin(block.columns, distinct)
+            result[..., place, np.searchsorted(distinct, block.columns[kept])] = reduce(
+                eta[..., kept]
+            )
+    return result if np.array_equal(distinct, wanted) else result[..., back]
 
 
-def mean_cells(schema: Schema, problem: Problem, draws: Draws, kind: str) -> np.ndarray:
+def mean_cells(
+    schema: Schema, problem: Problem, draws: Draws, kind: str, **part: Any
+) -> np.ndarray:
     if kind not in ("mean", "natural"):
         raise InputError(f"Unknown kind {kind!r}. Choose 'mean' or 'natural'.")
-    return reduce_cells(schema, problem, draws, kind, lambda values: values.mean(axis=0))
+    return reduce_cells(schema, problem, draws, kind, lambda values: values.mean(axis=0), **part)
 
 
 def _as_columns(group: Group, values: np.ndarray) -> list[Any]:
@@ -86,6 +112,7 @@ def to_frame(schema: Schema, values: np.ndarray, rows: pd.Index) -> pd.DataFrame
 
 def observed(schema: Schema, problem: Problem) -> np.ndarray:
     """(n, d) cells in the table's units, with NaN where they are missing or have weight 0."""
+    problem = densified(problem, "The training table", "Pass some of its rows as X")
     parts = [
         schema.means(group, np.where(block.weigh(1.0) > 0, block.x, np.nan))
         for group, block in zip(schema.groups, problem.blocks, strict=True)

@@ -14,6 +14,7 @@ from bayes_epca.estimators.fitted import Fit
 from bayes_epca.inference import epsilon as epsilon_rules
 from bayes_epca.inference import exact, fitting, rows
 from bayes_epca.inference.fitting import Setup
+from bayes_epca.inference.keeper import Keeper
 
 
 class EPCA(BaseEPCA):
@@ -68,22 +69,25 @@ class EPCA(BaseEPCA):
         setup = Setup(problem.replace(n_components=rank), arguments.seed(self.random_state))
         if not arguments.is_auto(self.epsilon):
             setup.set_epsilon(float(self.epsilon))
-        elif not exact.applies(problem):
+        elif not exact.is_pca(problem):
             setup.set_epsilon(epsilon_rules.for_mode)
         return setup
 
-    def _solve(self, coding: Encoding, problem: Problem) -> Fit:
-        if arguments.is_share(self.n_components):
-            return self._solve_share(coding, problem)
-        return self._finish(
-            coding, self._setup(problem, arguments.rank(self.n_components, problem))
-        )
+    def _solve(self, coding: Encoding, problem: Problem, keeper: Keeper) -> Fit:
+        def at(rank: int) -> Fit:
+            setup = self._setup(problem, rank)
+            setup.keeper = keeper
+            return self._finish(coding, setup)
 
-    def _finish(self, coding: Encoding, setup: Setup, start: Factors | None = None) -> Fit:
+        if arguments.is_share(self.n_components):
+            return _for_share(at, float(self.n_components), arguments.greatest_rank(problem))
+        return at(arguments.rank(self.n_components, problem))
+
+    def _finish(self, coding: Encoding, setup: Setup) -> Fit:
         tol = None if arguments.is_auto(self.tol) else arguments.real("tol", self.tol, 0, np.inf)
         max_iter = arguments.whole("max_iter", self.max_iter, 1)
         with arguments.progress_bars(self.progress) as stage:
-            mode = fitting.fit_mode(setup, tol, max_iter, stage("fitting", None), start)
+            mode = fitting.fit_mode(setup, tol, max_iter, stage("fitting", None))
         half_deviance, prior = map(float, fitting.bregman_sums(setup, mode.factors))
         steps = len(mode.trace)
         if mode.converged:
@@ -98,24 +102,6 @@ class EPCA(BaseEPCA):
             (fitting.deviance(setup, None), 2 * half_deviance), mode.converged, verdict,
             objective=half_deviance + prior, trace=mode.trace,
         )  # fmt: skip
-
-    def _solve_share(self, coding: Encoding, problem: Problem) -> Fit:
-        """The least rank that explains the share. Axes are not nested, so each rank is refitted."""
-        share, most = float(self.n_components), arguments.greatest_rank(problem)
-        fits: dict[int, Fit] = {}
-
-        def enough(rank: int) -> bool:
-            fits[rank] = self._finish(coding, self._setup(problem, rank))
-            return bool(fits[rank].deviances[-1] <= (1 - share) * fits[rank].deviances[0])
-
-        rank = _least(enough, most)
-        if rank is None:
-            best = max(1 - fit.deviances[-1] / fit.deviances[0] for fit in fits.values())
-            raise InputError(
-                f"No rank explains {share:.0%} of the deviance: the most was {best:.0%}, since the "
-                "rest is noise that ε holds back. Ask for less, or use select_rank."
-            )
-        return fits[rank]
 
     def _place_with(self, fit: Fit, problem: Problem) -> Factors:
         centre = np.average(fit.point.scores, axis=0, weights=fit.problem.row_weight)
@@ -134,6 +120,24 @@ class EPCA(BaseEPCA):
     @property
     def n_iter_(self) -> int:
         return max(1, len(self.objective_trace_))
+
+
+def _for_share(fit_at: Callable[[int], Fit], share: float, most: int) -> Fit:
+    """The least rank that explains the share. Axes are not nested, so each rank is refitted."""
+    fits: dict[int, Fit] = {}
+
+    def enough(rank: int) -> bool:
+        fits[rank] = fit_at(rank)
+        return bool(fits[rank].deviances[-1] <= (1 - share) * fits[rank].deviances[0])
+
+    rank = _least(enough, most)
+    if rank is None:
+        best = max(1 - fit.deviances[-1] / fit.deviances[0] for fit in fits.values())
+        raise InputError(
+            f"No rank explains {share:.0%} of the deviance: the most was {best:.0%}, since the "
+            "rest is noise that ε holds back. Ask for less, or use select_rank."
+        )
+    return fits[rank]
 
 
 def _least(enough: Callable[[int], bool], most: int) -> int | None:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayes_epca.core.measure import rows_are_long
 from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.data.encoding import densified
 from bayes_epca.data.schema import Schema
 from bayes_epca.errors import InputError
 from bayes_epca.estimators import outputs
@@ -73,6 +74,7 @@ class Compression:
 
 
 def compression(schema: Schema, problem: Problem, factors: Factors) -> Compression:
+    problem = densified(problem, "The table", "Pass some of its rows as X")
     values = outputs.observed(schema, problem)
     decoded = outputs.mean_cells(schema, problem, Draws.single(problem, factors), "mean")
     for block in problem.blocks:

@@ -11,7 +11,7 @@ import pandas as pd
 from bayes_epca.core.problem import Factors
 from bayes_epca.data import encoding
 from bayes_epca.data.encoding import Sides
-from bayes_epca.data.table import as_table
+from bayes_epca.data.inputs import annotation, as_table
 from bayes_epca.errors import InputError
 from bayes_epca.estimators import arguments, holdout
 from bayes_epca.estimators.base import BaseEPCA
@@ -53,8 +53,8 @@ def select_rank(
     A `BayesianEPCA` is searched with its point estimate, at the point estimate's default ε.
     """
     template = estimator._point_estimator()
-    table, given = as_table(X), Sides(**sides)
-    coding, full = template._encode(table, given, column_covariates)
+    table, given = as_table(X, sides.pop("layer", None)), Sides(**sides).resolved(X)
+    coding, full = template._encode(table, given, annotation(X, "var", column_covariates))
     ranks = range(min(8, arguments.greatest_rank(full)) + 1) if ranks is None else ranks
     # Strongest axes first, so each fit starts from the leading axes of the one before.
     descending = sorted({arguments.rank(rank, full) for rank in ranks}, reverse=True)
@@ -66,17 +66,14 @@ def select_rank(
             arguments.real("epsilon", value, 0, np.inf, closed=True)
     folds = arguments.whole("folds", folds, 2, 100)
     rng = np.random.default_rng(arguments.seed(template.random_state))
-    fold_of = holdout.cell_folds(table.frame.shape, folds, rng)
 
     grid = list(itertools.product(choices, descending))
     scores, counts = np.zeros((2, len(grid), full.shape[0]))
     used, converged = np.zeros(len(grid)), np.ones(len(grid), dtype=bool)
     with arguments.progress_bars(template.progress) as stage:
         tick = stage("cross-validating", None)
-        for fold in range(folds):
-            seen = encoding.new_rows(
-                coding, full, holdout.hide(table, fold_of == fold), given, same_rows=True
-            )
+        for rest in holdout.cell_folds(table, folds, rng):
+            seen = encoding.new_rows(coding, full, rest, given, same_rows=True)
             start: Factors | None = None
             for index, (epsilon, rank) in enumerate(grid):
                 setup = EPCA(**template.get_params() | {"epsilon": epsilon})._setup(seen, rank)

@@ -234,7 +234,7 @@ class Family:
             )
         return self.replace(**{str(self.dispersion): value})
 
-    def meet(self, x: np.ndarray) -> tuple[Self, np.ndarray]:
+    def meet(self, x: Array) -> tuple[Self, Array]:
         """The family for these rows, and the cells as it models them. NaN is a missing cell."""
         return self, x
 
@@ -246,9 +246,9 @@ class Family:
         """(m,): a finite η that fits each column's mean."""
         return self.predictor(inner_means(self.statistic(x), weight, *self.limits()))
 
-    def row_levels(self, x: np.ndarray, weight: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """(n,): a first guess at the row effects, given the column levels."""
-        return np.zeros(len(x))
+    def row_levels(self, sums: np.ndarray, seen: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """(n,): a first guess at the effects of rows with these sums and shares of cells seen."""
+        return np.zeros(len(sums))
 
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         """How to estimate the dispersion from weighted cells, with a first guess."""
@@ -257,3 +257,7 @@ class Family:
     def map_rows(self, take: Callable[[Array], Array]) -> Self:
         """Apply `take` to the parameters that have a value for each row."""
         return self
+
+    def map_columns(self, take: Callable[[Array], Array]) -> Self:
+        """Apply `take` to the parameters whose last axis runs over the columns."""
+        return jax.tree.map(lambda leaf: take(leaf) if np.ndim(leaf) else leaf, self)

@@ -72,9 +72,10 @@ class Binomial(Family):
             raise InputError("trials must be positive whole numbers. A single cell may have 0.")
         return self.replace(trials=trials)
 
-    def meet(self, x: np.ndarray) -> tuple[Self, np.ndarray]:
-        untried = self.trials == 0
-        return self, np.where(untried, np.nan, x) if np.any(untried) else x
+    def meet(self, x: Array) -> tuple[Self, Array]:
+        if np.ndim(self.trials) < 2:
+            return self, x
+        return self, x.__array_namespace__().where(self.trials == 0, np.nan, x)
 
     def filler(self) -> Array:
         return 0.0

@@ -12,7 +12,7 @@ from bayes_epca._jax import Array, pytree, static
 from bayes_epca.families.base import Family
 from bayes_epca.families.dispersion import Dispersion
 from bayes_epca.families.half_line import HalfLine, or_one
-from bayes_epca.families.moments import column_means, column_sums, column_variances, inner_means
+from bayes_epca.families.moments import column_means, column_variances, inner_means
 from bayes_epca.families.special import log_rising, sigmoid, softplus
 from bayes_epca.families.tails import Successes
 
@@ -56,11 +56,8 @@ class Poisson(Family):
     def column_levels(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return np.log(inner_means(x, weight, *self.limits()))
 
-    def row_levels(self, x: np.ndarray, weight: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        rates = np.exp(levels)
-        floor = 1e-3 * rates.sum()
-        totals, expected = column_sums(x.T, weight.T), column_sums(rates[:, None], weight.T)
-        return np.log((totals + floor) / (expected + floor))
+    def row_levels(self, sums: np.ndarray, seen: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        return np.log((sums / np.exp(levels).sum() + 1e-3) / (seen + 1e-3))
 
 
 @pytree
@@ -125,8 +122,8 @@ class NegativeBinomial(HalfLine):
     def filler(self) -> Array:
         return 0.0
 
-    def row_levels(self, x: np.ndarray, weight: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        return np.zeros(len(x)) if self.canonical else Poisson().row_levels(x, weight, levels)
+    def row_levels(self, sums: np.ndarray, seen: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        return np.zeros(len(sums)) if self.canonical else Poisson().row_levels(sums, seen, levels)
 
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         mean, variance = column_means(x, weight), column_variances(x, weight)

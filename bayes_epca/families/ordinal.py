@@ -1,6 +1,6 @@
 """Ordered levels, under the adjacent-category model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -90,6 +90,9 @@ class Ordinal(Family):
                 f"an array of shape {shape} with a line for each column."
             )
         return self.replace(thresholds=np.broadcast_to(given, shape))
+
+    def map_columns(self, take: Callable[[Array], Array]) -> Self:
+        return self.replace(thresholds=take(self.thresholds.mT).mT)
 
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         positions = np.arange(self.top + 1.0)

@@ -184,14 +184,16 @@ class Multinomial(_Softmax):
             raise InputError("A multinomial needs at least two columns.")
         return self.replace(size=x.shape[1])
 
-    def meet(self, x: np.ndarray) -> tuple[Self, np.ndarray]:
-        sums = np.nansum(x, axis=1, keepdims=True)
+    def meet(self, x: Array) -> tuple[Self, Array]:
+        xp = x.__array_namespace__()
+        sums = xp.nansum(x, axis=1, keepdims=True)
         if self.total is not None:
-            x = x * (self.total / np.where(sums > 0, sums, 1))
-        x = np.where(sums > 0, x, np.nan)
-        totals = np.where(sums > 0, self.total or sums, self.total or 1.0)
-        missing = np.isnan(x) & (sums > 0)
-        return self.replace(row_totals=totals, present=~missing * 1.0 if missing.any() else None), x
+            x = x * (self.total / xp.where(sums > 0, sums, 1))
+        x = xp.where(sums > 0, x, np.nan)
+        totals = xp.where(sums > 0, self.total or sums, self.total or 1.0).astype(x.dtype)
+        missing = xp.isnan(x) & (sums > 0)
+        present = (~missing).astype(x.dtype) if xp is not np or missing.any() else None
+        return self.replace(row_totals=totals, present=present), x
 
     def map_rows(self, take: Callable[[Array], Array]) -> Self:
         totals, present = jax.tree.map(take, (self.row_totals, self.present))

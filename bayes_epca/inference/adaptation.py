@@ -136,12 +136,8 @@ def _add_priors(problem: Problem, blocks: Blocks, strong: np.ndarray, short: np.
     rows, columns = (side.copy() for side in blocks)
     for side, own in zip((rows, columns), (np.eye(k), prior)[::order], strict=True):
         side[:, :k, :k] += own
-    for side, is_open, design in (
-        (rows, problem.open_rows, problem.column_design),
-        (columns, problem.open_columns, problem.row_design),
-    ):
-        level = design.T @ design / len(design) / measure.OPEN_LEVEL_SPREAD**2
-        side[:, k:, k:] += is_open[:, None, None] * level
+    for side, level in zip((rows, columns), measure.level_precisions(problem), strict=True):
+        side[:, k:, k:] += level
     return rows, columns
 
 

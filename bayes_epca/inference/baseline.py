@@ -2,13 +2,13 @@
 
 import dataclasses
 
-import jax
 import numpy as np
 
-from bayes_epca._jax import double, pytree
+from bayes_epca._jax import pytree
 from bayes_epca.core.objective import Free
 from bayes_epca.core.problem import Factors, Problem
 from bayes_epca.families.moments import column_means, weighted_grams
+from bayes_epca.inference.device import put
 from bayes_epca.inference.mode import Descent
 
 #: Imaginary observations of the column's level in each cell. They keep empty lines finite.
@@ -37,12 +37,12 @@ def column_levels(problem: Problem) -> np.ndarray:
     """(d,): intercepts that roughly fit each column's mean, after the offset."""
     levels = []
     for block in problem.blocks:
-        weight = block.cell_weights(problem.row_weight)
-        level = block.family.column_levels(block.x, weight)
+        summary, weight = block.by_column(problem.row_weight)
+        level = summary.family.column_levels(summary.x, weight)
         if block.offset is not None and np.isfinite(block.family.domain[1]):
             level = level - block.offset.max(axis=0)  # every cell must start inside the domain
         elif block.offset is not None:
-            level = level - column_means(block.offset, weight)
+            level = level - column_means(summary.offset, weight)
         levels.append(level)
     return problem.whole(levels)
 
@@ -66,17 +66,19 @@ def open_lines(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     row_basis, column_basis = (
         np.linalg.qr(x)[0] for x in (problem.row_design, problem.column_design)
     )
-    by_row, by_column = np.zeros(()), []
+    (n, p), q = row_basis.shape, column_basis.shape[1]
+    by_row, by_column = np.zeros((n, 2, q, q)), []
     for block in problem.blocks:
-        family, seen = block.family, block.cell_weights(problem.row_weight) > 0
-        t, (low, high) = family.statistic(block.x), family.limits()
-        # A square has no long tail, and a bounded η has no natural unit for the prior.
-        exempt = family.quadratic or np.isfinite(family.domain).any()
-        ends = [(seen & inside) | exempt for inside in (t > low, t < high)]
-        by_row = by_row + np.stack(
-            [weighted_grams(x, problem.part(block, column_basis)) for x in ends], 1
-        )
-        by_column.append(np.stack([weighted_grams(x.T, row_basis) for x in ends], axis=1))
+        by_column.append(np.zeros((len(block.columns), 2, p, p)))
+        for at, piece in block.pieces():
+            family, seen = piece.family, piece.cell_weights(problem.row_weight[at]) > 0
+            t, (low, high) = family.statistic(piece.x), family.limits()
+            # A square has no long tail, and a bounded η has no natural unit for the prior.
+            exempt = family.quadratic or np.isfinite(family.domain).any()
+            for end, inside in enumerate((t > low, t < high)):
+                inside = (seen & inside) | exempt
+                by_row[at, end] += weighted_grams(inside, problem.part(block, column_basis))
+                by_column[-1][:, end] += weighted_grams(inside.T, row_basis[at])
     rows, columns = (
         np.linalg.eigvalsh(grams).min(axis=(1, 2), initial=1.0) < 1e-12
         for grams in (by_row, problem.whole(by_column))
@@ -103,10 +105,10 @@ def fit_baseline(problem: Problem, device: Problem, smoothing: Smoothing) -> Fac
     if problem.row_effect and len(problem.blocks) == 1 and problem.intercept and not has_offset:
         (block,) = problem.blocks
         row_coef = np.zeros_like(pooled.row_coef)
-        cells = block.cell_weights(np.ones(problem.shape[0]))
-        row_coef[:, 0] = block.family.row_levels(block.x, cells, smoothing.levels)
+        sums, counts = block.by_row()
+        row_coef[:, 0] = block.family.row_levels(sums, counts / problem.shape[1], smoothing.levels)
         start = dataclasses.replace(pooled, row_coef=row_coef)
-    smoothed = double(jax.device_put)(smoothing.applied(device))
+    smoothed = put(smoothing.applied(device))
     # Zero scores and loadings are a stationary point, so the main fit's program serves here too.
     single = device.blocks[0].x.dtype == np.float32
     descent = Descent(smoothed, problem.padded(start))

@@ -18,22 +18,48 @@ SLAB = 4_000_000
 _sample = compiled(lambda family, seed, eta: family.sample(jax.random.key(seed), eta))
 
 
-def slabs(problem: Problem, draws: Draws) -> Iterator[tuple[slice, int, Block, np.ndarray]]:
-    """(rows, block index, block, η) with η of shape (draws, rows, m).
+def slabs(
+    problem: Problem, draws: Draws, rows: Any = None, columns: Any = None
+) -> Iterator[tuple[slice, int, Block, np.ndarray]]:
+    """(place among `rows`, block index, block, η) with η of shape (draws, rows, m).
 
-    The block holds just those rows, and its family has each draw's dispersion.
+    The block holds just those rows, and its family has each draw's dispersion. Given positions,
+    it holds only those `columns`, or for a softmax all of its own.
     """
-    n, d = problem.shape
-    size = int(np.clip(SLAB // (len(draws) * d), 1, n))
-    right = draws.factors.right(problem)
-    for start in range(0, n, size):
-        rows = slice(start, min(start + size, n))
-        part = problem.map_rows(operator.itemgetter(rows))
-        predictors = part.predictors(draws.factors.rows(rows).left(part), right)
-        for index, ((block, eta), free) in enumerate(zip(predictors, draws.free, strict=True)):
+    (n, d), factors = problem.shape, draws.factors
+    kept = {
+        index: at if block.family.width == 1 and len(at) < len(block.columns) else None
+        for index, block in enumerate(problem.blocks)
+        if len(
+            at := np.flatnonzero(
+                np.isin(block.columns, np.arange(d) if columns is None else columns)
+            )
+        )
+    }
+    own = {
+        i: problem.blocks[i].columns[slice(None) if at is None else at] for i, at in kept.items()
+    }
+    sides = factors.loadings, problem.column_design.T[None], factors.column_coef
+    rights = {
+        index: np.concatenate(
+            [np.broadcast_to(x, (len(draws), *x.shape[1:]))[..., at] for x in sides], 1, dtype=float
+        )
+        for index, at in own.items()
+    }
+    count = n if rows is None else len(rows)
+    size = max(1, SLAB // max(len(draws) * sum(map(len, own.values())), d))
+    for start in range(0, count, size):
+        place = slice(start, min(start + size, count))
+        chosen = place if rows is None else rows[place]
+        part = problem.map_rows(operator.itemgetter(chosen))
+        left = factors.rows(chosen).left(part).astype(float)
+        for index, at in kept.items():
+            block, free = part.blocks[index], draws.free[index]
             if free is not None:
                 block = block.replace(family=block.family_at(free[:, None]))
-            yield rows, index, block, eta
+            block = block if at is None else block.at_columns(at)
+            eta = left @ rights[index]
+            yield place, index, block, eta if block.offset is None else eta + block.offset
 
 
 def simulate(block: Block, eta: np.ndarray, rng: np.random.Generator) -> np.ndarray:

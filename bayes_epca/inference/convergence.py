@@ -7,7 +7,7 @@ from types import ModuleType
 import numpy as np
 import xarray as xr
 
-from bayes_epca.core.problem import Problem
+from bayes_epca.core.problem import Factors, Problem
 from bayes_epca.inference import axes
 from bayes_epca.inference.coordinates import Draws
 
@@ -84,13 +84,20 @@ def sampled_cells(problem: Problem, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return np.divmod(np.random.default_rng(seed).choice(n * d, min(CELLS, n * d), replace=False), d)
 
 
-def identified(problem: Problem, draws: Draws, seed: int) -> dict[str, np.ndarray]:
-    """(draws, size) arrays that do not depend on the gauge. The draws are principal axes."""
+def theta(problem: Problem, factors: Factors, seed: int) -> np.ndarray:
+    """(draws, cells): a seeded sample of Θ's cells, less any offset."""
     rows, columns = sampled_cells(problem, seed)
-    factors = draws.factors
     cells = np.einsum("sik,ski->si", factors.scores[:, rows], factors.loadings[:, :, columns])
     cells += np.einsum("ip,spi->si", problem.row_design[rows], factors.column_coef[:, :, columns])
-    cells += np.einsum("siq,iq->si", factors.row_coef[:, rows], problem.column_design[columns])
+    return cells + np.einsum(
+        "siq,iq->si", factors.row_coef[:, rows], problem.column_design[columns]
+    )
+
+
+def identified(problem: Problem, draws: Draws, seed: int) -> dict[str, np.ndarray]:
+    """(draws, size) arrays that do not depend on the gauge. The draws are principal axes."""
+    factors = draws.factors
+    cells = theta(problem, factors, seed)
     free = [u.reshape(len(draws), -1) for u in draws.free if u is not None]
     return {
         "cells of Θ": cells,

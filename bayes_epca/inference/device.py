@@ -1,15 +1,26 @@
 """Putting a problem on the device, in the cheapest precision that is safe."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
 from bayes_epca._jax import T, double
+from bayes_epca.core import sweep
 from bayes_epca.core.problem import Problem
+from bayes_epca.core.stored import Fetched
 
 #: Below this many cells, float64 costs little and gives the most exact answers.
 SINGLE_PRECISION_CELLS = 150_000
 #: The most rounding noise, in units of log density, for which cells are computed in float32.
 TOLERABLE_NOISE = 0.1
+#: From this many cells, several devices share the rows.
+SPLIT_CELLS = 100_000
+
+
+def spread_rows(n: int, count: int) -> np.ndarray:
+    """About `count` rows from all over a table, in 64 runs: a file is slow to read row by row."""
+    return np.flatnonzero(np.arange(n) // -(-count // 64) % max(1, n // count) == 0)
 
 
 def cell_dtype(problem: Problem) -> type:
@@ -20,10 +31,14 @@ def cell_dtype(problem: Problem) -> type:
     for block in problem.blocks:
         # A measurement very near the edge of its support would round onto it.
         measured = not (block.family.discrete or block.family.quadratic)
-        if measured and not block.family.admits(block.x.astype(np.float32)).all():
+        if (
+            measured
+            and not block.stored
+            and not block.family.admits(block.x.astype(np.float32)).all()
+        ):
             return np.float64
-    stride = max(1, n * d // 500_000)
-    sample = problem.map_rows(lambda rows: rows[::stride])
+    chosen = spread_rows(n, 500_000 // d + 1)
+    sample = problem.map_rows(lambda rows: rows[chosen])
     squares = 0.0
     for block in sample.blocks:
         family = block.family
@@ -36,25 +51,52 @@ def cell_dtype(problem: Problem) -> type:
     return np.float32 if noise < TOLERABLE_NOISE else np.float64
 
 
-@double
-def on_device(problem: Problem, dtype: type | None = None) -> Problem:
-    """The fused form of the problem, ready for compiled programs."""
-    dtype = dtype or cell_dtype(problem)
-    blocks = tuple(
-        _cast(block.replace(dispersion=None), dtype).replace(dispersion=block.dispersion)
-        for block in problem.blocks
-    )
-    return jax.device_put(problem.replace(blocks=blocks, fused=True))
+def row_mesh(problem: Problem) -> Any:
+    """All of JAX's devices, those of other processes too, if the table is worth splitting."""
+    count = jax.device_count()
+    if count == 1 or problem.shape[0] < count or np.prod(problem.shape) < SPLIT_CELLS:
+        return None
+    return jax.sharding.Mesh(np.array(jax.devices()), (sweep.ROWS,))
 
 
 @double
+def on_device(problem: Problem, dtype: type | None = None, mesh: Any = None) -> Problem:
+    """The fused form of the problem, ready for compiled programs. A mesh shares out its rows."""
+    dtype, blocks = dtype or cell_dtype(problem), []
+    for block in problem.blocks:
+        x = Fetched.of(block.x, sweep.most_rows(problem.shape[1])) if block.stored else block.x
+        cast = _cast(block.replace(x=x, dispersion=None, digest=None), dtype)
+        if mesh is not None and not block.stored:
+            cast = cast.replace(x=_split(cast.x, mesh), weight=_split(cast.weight, mesh))
+        blocks.append(cast.replace(dispersion=block.dispersion))
+    return put(problem.replace(blocks=tuple(blocks), fused=True, mesh=mesh))
+
+
+def _split(cells: np.ndarray | None, mesh: Any) -> Any:
+    """Each device holds only its own rows. The last row is repeated to fill the last share."""
+    if cells is None:
+        return None
+    rows = np.minimum(np.arange(len(cells) + -len(cells) % mesh.size), len(cells) - 1)
+    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(sweep.ROWS))
+    shape = len(rows), cells.shape[1]
+    return jax.make_array_from_callback(shape, sharding, lambda index: cells[rows[index[0]]])
+
+
+@double
+def put(tree: T) -> T:
+    """Move what is on the host to the device, and leave what is already on devices there."""
+    leaves, structure = jax.tree.flatten(tree)
+    moved = iter(jax.device_put([x for x in leaves if not isinstance(x, jax.Array)]))
+    return structure.unflatten([x if isinstance(x, jax.Array) else next(moved) for x in leaves])
+
+
 def refreshed(device: Problem, problem: Problem) -> Problem:
     """The device form of a problem whose cells `device` already holds."""
     blocks = tuple(
         old.replace(family=_cast(new.family, old.x.dtype), dispersion=new.dispersion)
         for old, new in zip(device.blocks, problem.blocks, strict=True)
     )
-    return jax.device_put(problem.replace(blocks=blocks, fused=True))
+    return put(problem.replace(blocks=blocks, fused=True, mesh=device.mesh))
 
 
 def _cast(tree: T, dtype: type) -> T:

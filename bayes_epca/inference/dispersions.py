@@ -59,9 +59,16 @@ def _forms(matrices: Array, vectors: Array, like: Array) -> Array:
     return matrices.reshape(len(matrices), -1).astype(like.dtype) @ outer.T.astype(like.dtype)
 
 
-def newton_step(device: Problem, factors: Factors) -> tuple[Free, float]:
-    """The change to each block's unconstrained dispersion, and the gain that it promises."""
-    covariances = tuple(map(damped_inverse, curvature(device, factors, np.array(0.0))))
+def newton_step(
+    device: Problem, factors: Factors, covariances: Any = None
+) -> tuple[Free, float, Free]:
+    """The change to each block's unconstrained dispersion, the gain, and (m, w, w) precisions.
+
+    `covariances` are the rows' and columns'. By default they come from the curvature.
+    """
+    covariances = covariances or tuple(
+        map(damped_inverse, curvature(device, factors, np.array(0.0)))
+    )
     free = jax.tree.map(np.asarray, device.free)
     slopes = _gradient(device, factors, covariances, free)
 
@@ -74,16 +81,19 @@ def newton_step(device: Problem, factors: Factors) -> tuple[Free, float]:
         for e in DIFFERENCE * np.eye(width)
     ]
     steps: list[Array] = []
+    precisions: list[Array] = []
     gain = 0.0
     for index, (block, slope) in enumerate(zip(device.blocks, slopes, strict=True)):
         if block.dispersion is None:
             steps.append(None)
+            precisions.append(None)
             continue
         changes = [moved[index] - slope for moved in nudged[: slope.shape[1]]]
         hessian = np.stack(changes, axis=-1) / DIFFERENCE
         values, vectors = np.linalg.eigh((hessian + hessian.mT) / 2)
         values = np.abs(values) + block.dispersion.pooling() + 1e-3
+        precisions.append(vectors * values[:, None] @ vectors.mT)
         step = -np.einsum("mij,mj,mkj,mk->mi", vectors, 1 / values, vectors, slope)
         steps.append(step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / LONGEST_STEP, 1))
         gain -= float(np.sum(steps[-1] * slope)) / 2
-    return tuple(steps), gain
+    return tuple(steps), gain, tuple(precisions)

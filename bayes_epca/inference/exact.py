@@ -1,84 +1,138 @@
 """The closed form for a complete table under a squared loss: one truncated SVD."""
 
 import dataclasses
+import operator
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse.linalg
 
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import PIECE_CELLS, Factors, Problem
+from bayes_epca.core.stored import Stored
 from bayes_epca.inference.axes import regression
 
 
-def applies(problem: Problem) -> bool:
+def is_pca(problem: Problem) -> bool:
+    """Whether the table is complete, under one squared loss."""
     block = problem.blocks[0]
     return (
         len(problem.blocks) == 1
         and block.family.quadratic
         and block.weight is None
+        and not (block.stored and block.x.gaps)
         and np.size(block.family.weight) == 1
     )
 
 
-def regress(problem: Problem, target: np.ndarray) -> tuple[Factors, np.ndarray]:
-    """The least-squares fit of both designs to an (n, d) target, and what it leaves."""
-    n, d = problem.shape
-    column_coef = regression(problem.row_design, problem.row_weight) @ target
-    only_intercept = problem.row_design.shape[1] == problem.intercept
-    fitted = column_coef.sum(axis=0) if only_intercept else problem.row_design @ column_coef
-    residual = target - fitted
-    row_coef = residual @ np.linalg.pinv(problem.column_design).T
-    if row_coef.size:
-        residual -= row_coef @ problem.column_design.T
-    return Factors(np.zeros((n, 0)), np.zeros((0, d)), column_coef, row_coef), residual
+def applies(problem: Problem) -> bool:
+    return is_pca(problem) and not (problem.stored and problem.blocks[0].offset is not None)
 
 
-def target(problem: Problem) -> np.ndarray:
-    (block,) = problem.blocks
+class _Implicit(scipy.sparse.linalg.LinearOperator):
+    """scale · (stored cells) + left · rightᵀ, which is never formed."""
+
+    def __init__(self, cells: Stored, scale: float, left: np.ndarray, right: np.ndarray) -> None:
+        super().__init__(float, cells.shape)
+        self.cells, self.scale, self.left, self.right = cells, scale, left, right
+
+    def _matmat(self, probe: np.ndarray) -> np.ndarray:
+        image = np.vstack([part @ probe for _, part in self.cells.departures()])
+        return self.scale * (image + self.cells.base @ probe) + self.left @ (self.right.T @ probe)
+
+    def _rmatmat(self, probe: np.ndarray) -> np.ndarray:
+        image = sum(part.T @ probe[rows] for rows, part in self.cells.departures())
+        image += np.outer(self.cells.base, probe.sum(axis=0))
+        return self.scale * image + self.right @ (self.left.T @ probe)
+
+    def _rmatvec(self, vector: np.ndarray) -> np.ndarray:
+        return self._rmatmat(vector.reshape(-1, 1))
+
+
+def _plus(matrix: Any, left: np.ndarray, right: np.ndarray, scale: float = 1.0) -> Any:
+    """scale · matrix + left · rightᵀ."""
+    if isinstance(matrix, _Implicit):
+        sides = np.hstack([scale * matrix.left, left]), np.hstack([matrix.right, right])
+        return _Implicit(matrix.cells, scale * matrix.scale, *sides)
+    matrix = matrix if scale == 1 else scale * matrix
+    constant = left.shape[1] == 1 and np.all(left == left[0])
+    return matrix + (left[0] * right.T if constant else left @ right.T)
+
+
+def regress(problem: Problem, target: Any) -> Factors:
+    """The least-squares fit of both designs to an (n, d) target."""
+    (n, d), inverse = problem.shape, np.linalg.pinv(problem.column_design).T
+    on_rows = regression(problem.row_design, problem.row_weight)
+    column_coef = (target.T @ on_rows.T).T if on_rows.size else np.zeros((0, d))
+    row_coef = target @ inverse if inverse.size else np.zeros((n, 0))
+    row_coef = row_coef - problem.row_design @ (column_coef @ inverse)
+    return Factors(np.zeros((n, 0)), np.zeros((0, d)), column_coef, row_coef)
+
+
+def target(problem: Problem) -> Any:
+    """The cells less the offset: an array, or for stored cells a linear operator."""
+    (block,), (n, d) = problem.blocks, problem.shape
+    if block.stored:
+        return _Implicit(block.x, 1.0, np.zeros((n, 0)), np.zeros((d, 0)))
     return block.x if block.offset is None else block.x - block.offset
 
 
 def solve(problem: Problem) -> Factors:
     """The mode. Real and imaginary observations pool into one target for each cell."""
-    (block,) = problem.blocks
-    pooled = target(problem)
-    if problem.epsilon > 0:
-        mu0 = problem.baseline_predictor(block) if block.mu0 is None else block.mu0
-        pooled = pooled + problem.epsilon / (1 + problem.epsilon) * (mu0 - block.x)
-    levels, residual = regress(problem, pooled)
-    weight = problem.row_weight
-    scaled = residual if np.all(weight == 1) else residual * np.sqrt(weight)[:, None]
+    (block,), weight = problem.blocks, problem.row_weight
+    pooled, share = target(problem), float(problem.epsilon / (1 + problem.epsilon))
+    if share:
+        left, right = problem.baseline.sides(problem)
+        if block.mu0 is not None:
+            left, right = np.ones((len(weight), 1)), block.mu0[:, None]
+        pooled = _plus(pooled, share * left, right, 1 - share)
+        if block.mu0 is not None and block.offset is not None:
+            pooled -= share * block.offset
+    levels = regress(problem, pooled) if share else problem.baseline
+    left, right = levels.sides(problem)
+    residual = scaled = _plus(pooled, -left, right)
+    if np.any(weight != 1):
+        root = scipy.sparse.diags_array(np.sqrt(weight))
+        scaled = (scipy.sparse.linalg.aslinearoperator(root) if block.stored else root) @ residual
     loadings = _leading_directions(scaled, problem.n_components, problem.column_design)
-    return dataclasses.replace(levels, scores=residual @ loadings.T, loadings=loadings)
+    scores = residual @ loadings.T if len(loadings) else levels.scores
+    return dataclasses.replace(levels, scores=scores, loadings=loadings)
 
 
-def _leading_directions(matrix: np.ndarray, k: int, avoid: np.ndarray) -> np.ndarray:
+def _leading_directions(matrix: Any, k: int, avoid: np.ndarray) -> np.ndarray:
     """(k, d): an orthonormal basis of the leading right singular subspace."""
     n, d = matrix.shape
     if k == 0:
         return np.zeros((0, d))
-    short = min(n, d)
-    if short > 1000 and k < short / 25 and matrix.any():
-        start = np.random.default_rng(0).standard_normal(short)
+    short, dense = min(n, d), isinstance(matrix, np.ndarray)
+    start = np.random.default_rng(0).standard_normal(short)
+    narrow = matrix if n >= d else matrix.T
+    if k < short / (25 if dense else 3) and (short > 1000 or not dense) and np.any(narrow @ start):
         _, values, basis = scipy.sparse.linalg.svds(matrix, k, tol=1e-6, v0=start)
         squares = values**2
     else:
-        gram = matrix.T @ matrix if n >= d else matrix @ matrix.T
+        gram = narrow.T @ (narrow if dense else narrow @ np.eye(short))
         squares, vectors = scipy.linalg.eigh(gram, subset_by_index=(short - k, short - 1))
-        basis = vectors.T if n >= d else vectors.T @ matrix
+        basis = vectors.T if n >= d else (narrow @ vectors).T
     # Squaring loses the small singular values.
-    if squares.min() <= 1e-7 * squares.max():
+    if dense and squares.min() <= 1e-7 * squares.max():
         basis = np.linalg.svd(matrix, full_matrices=False)[2][:k]
     return np.linalg.qr(np.hstack([avoid, basis.T]))[0][:, avoid.shape[1] :].T
 
 
 def squared_errors(problem: Problem, factors: Factors) -> tuple[float, float]:
     """The objective's two sums at unit scale."""
-    (block,) = problem.blocks
-    _, eta = next(problem.predictors(*factors.sides(problem)))
-    mu0 = problem.baseline_predictor(block) if block.mu0 is None else block.mu0
-    prior = problem.epsilon and problem.epsilon * _half_square(problem, eta - mu0)
-    return _half_square(problem, np.subtract(eta, block.x, out=eta)), float(prior)
+    (n, d), right, sums = problem.shape, factors.right(problem), np.zeros(2)
+    size = max(1, PIECE_CELLS // 4 // d)
+    for start in range(0, n, size):
+        rows = slice(start, start + size)
+        part = problem.map_rows(operator.itemgetter(rows))
+        ((block, eta),) = part.predictors(factors.rows(rows).left(part), right)
+        if problem.epsilon:
+            mu0 = part.baseline_predictor(block) if block.mu0 is None else block.mu0
+            sums[1] += problem.epsilon * _half_square(part, eta - mu0)
+        sums[0] += _half_square(part, np.subtract(eta, block.x, out=eta))
+    return float(sums[0]), float(sums[1])
 
 
 def _half_square(problem: Problem, cells: np.ndarray) -> float:

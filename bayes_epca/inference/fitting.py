@@ -1,5 +1,6 @@
 """From a checked problem to its mode: baseline, ε, start, descent, dispersions."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,7 +10,14 @@ import numpy as np
 from bayes_epca.core.problem import Factors, Problem
 from bayes_epca.inference import axes, baseline, dispersions, exact
 from bayes_epca.inference import epsilon as epsilon_rules
-from bayes_epca.inference.device import SINGLE_PRECISION_CELLS, on_device, refreshed
+from bayes_epca.inference.device import (
+    SINGLE_PRECISION_CELLS,
+    on_device,
+    refreshed,
+    row_mesh,
+    spread_rows,
+)
+from bayes_epca.inference.keeper import Keeper
 from bayes_epca.inference.mode import Descent, Tick, sums
 from bayes_epca.inference.rows import project_rows
 from bayes_epca.inference.spectral import Spectrum, spectral_start, spectrum
@@ -18,6 +26,8 @@ from bayes_epca.inference.spectral import Spectrum, spectral_start, spectrum
 DEFAULT_TOL = 1e-6
 #: The most updates of Θ between two updates of the dispersions.
 ROUND = 200
+#: The cells in the subset of a very tall table.
+SUBSET_CELLS = 1 << 25
 
 EpsilonRule = Callable[[Problem, Spectrum], float]
 
@@ -32,7 +42,8 @@ class Held:
     @property
     def device(self) -> Problem:
         """The problem as it now stands."""
-        self._device = refreshed(self._device or on_device(self.problem), self.problem)
+        device = self._device or on_device(self.problem, mesh=row_mesh(self.problem))
+        self._device = refreshed(device, self.problem)
         return self._device
 
 
@@ -41,14 +52,14 @@ class Setup(Held):
 
     def __init__(self, problem: Problem, seed: int) -> None:
         super().__init__(problem := _with_settled_dispersions(problem, seed))
-        self.seed = seed
+        self.seed, self.keeper = seed, Keeper()
         self._spectrum: Spectrum | None = None
         #: Column levels that the components must carry, in a model with no intercepts.
         self.level = np.zeros(problem.shape[1])
         levels = baseline.column_levels(problem)
         self.smoothing = baseline.Smoothing(levels, problem.free)
         if exact.applies(problem):
-            fitted = exact.regress(problem, exact.target(problem))[0]
+            fitted = exact.regress(problem, exact.target(problem))
             self.problem = problem.replace(baseline=fitted)
             return
         self.problem = problem = baseline.with_anchors(problem, levels)
@@ -113,26 +124,73 @@ def fit_mode(
 
     With `tol=None`, a small table is polished well past the default, since that is cheap.
     """
-    problem = setup.problem
+    problem, trace = setup.problem, list[float]()
     if exact.applies(problem):
-        factors, trace, remaining = exact.solve(problem), [], 0.0
+        factors, remaining = exact.solve(problem), 0.0
     else:
         small = np.prod(problem.shape) < SINGLE_PRECISION_CELLS
         aim = tol or (1e-12 if small else DEFAULT_TOL)
-        start = start or spectral_start(problem, setup.device, setup.spectrum, setup.level)
-        descent = Descent(setup.device, start)
-        if jax.tree.leaves(problem.free) and not has_common_scale(problem):
-            remaining = _alternate(setup, descent, aim, max_iter, tick)
-        else:
-            descent.run(aim, max_iter, tick)
-            remaining = descent.remaining
-        factors, trace = _place_weightless(setup.problem, descent.factors), descent.trace
+        factors, trace, remaining = _descend(setup, start, aim, max_iter, tick)
+        factors = _place_weightless(setup.problem, factors)
     if has_common_scale(problem):
         # The scale multiplies the whole objective, so it cannot move the mode.
-        trace = np.divide(trace, problem.families[0].weight)
+        trace = list(np.divide(trace, problem.families[0].weight))
         setup.problem = _with_residual_scale(setup, factors)
     factors = axes.fix_signs(axes.principal_axes(problem, factors))
     return Mode(factors, np.array(trace), bool(remaining < (tol or DEFAULT_TOL)))
+
+
+def _descend(
+    setup: Setup, start: Factors | None, aim: float, max_iter: int, tick: Tick
+) -> tuple[Factors, list[float], float]:
+    """The factors, the trace, and the share of the objective that remains."""
+    stage, earlier = f"mode at rank {setup.problem.n_components}", []
+    if saved := setup.keeper.recall(stage):
+        start, free, earlier, remaining = saved
+        setup.problem = setup.problem.at_dispersions(free)
+        if remaining < aim:
+            return saved[0], earlier, remaining
+    descent = Descent(setup.device, start or _start(setup, tick))
+
+    def keep(remaining: float = np.inf, final: bool = False) -> None:
+        if final or setup.keeper.due():
+            state = descent.factors, setup.problem.free, earlier + descent.trace, remaining
+            setup.keeper.keep(stage, state, final)
+
+    def step() -> None:
+        tick()
+        keep()
+
+    if jax.tree.leaves(setup.problem.free) and not has_common_scale(setup.problem):
+        remaining = _alternate(setup, descent, aim, max_iter, step)
+    else:
+        descent.run(aim, max_iter, step)
+        remaining = descent.remaining
+    keep(remaining, final=setup.keeper.active)
+    return descent.factors, earlier + descent.trace, remaining
+
+
+def _start(setup: Setup, tick: Tick) -> Factors:
+    """The spectral start. For a very tall table, a fit to some of its rows improves it."""
+    problem = setup.problem
+    (n, d), k = problem.shape, problem.n_components
+    start, size = (
+        spectral_start(problem, setup.device, setup.spectrum, setup.level),
+        SUBSET_CELLS // d,
+    )
+    if n < 8 * size or size < 2 * d or not k or problem.bounded:
+        return start
+    chosen = spread_rows(n, size)
+    subset = Held(problem.map_rows(lambda array: array[chosen]))
+    descent = Descent(subset.device, start.rows(chosen))
+    descent.run(10 * DEFAULT_TOL, 200, tick)
+    fitted = descent.factors
+    # The other rows move as the chosen rows with a like start did.
+    known = np.hstack([start.scores, start.row_coef, problem.row_design])
+    own = known @ np.linalg.lstsq(known[chosen], np.hstack([fitted.scores, fitted.row_coef]))[0]
+    better = dataclasses.replace(fitted, scores=own[:, :k], row_coef=own[:, k:])
+    gain = sums(setup.device, start, False).sum() - sums(setup.device, better, False).sum()
+    return better if gain > 0 else start
 
 
 def pilot(setup: Setup, tick: Tick) -> Factors:
@@ -192,7 +250,7 @@ def _alternate(setup: Setup, descent: Descent, aim: float, max_iter: int, tick: 
     while True:
         # Θ need only settle to well within what the last move of the dispersions changed.
         descent.run(max(aim, moved), min(max_iter, len(descent.trace) + ROUND), tick)
-        steps, gain = dispersions.newton_step(descent.problem, descent.factors)
+        steps, gain, _ = dispersions.newton_step(descent.problem, descent.factors)
         moved = gain / descent.scale
         remaining = max(descent.remaining, moved)
         if remaining < aim or len(descent.trace) >= max_iter:

@@ -12,6 +12,8 @@ from numpyro.optim import Minimize
 from bayes_epca._jax import Array
 
 MEMORY = 12
+#: With more parameters than this, past steps are kept in float32, and down to 5 of them.
+LARGE = 500_000
 SUFFICIENT_DECREASE = 1e-4
 
 
@@ -23,9 +25,9 @@ class Search(NamedTuple):
     gradient: Array
     direction: Array
     step: Array
-    moves: Array  # (MEMORY, size) ring of past steps
-    changes: Array  # (MEMORY, size) the gradient's change over each
-    inverse_products: Array  # (MEMORY,) 1 / (move · change), or 0 for an empty slot
+    moves: Array  # (memory, size) ring of past steps
+    changes: Array  # (memory, size) the gradient's change over each
+    inverse_products: Array  # (memory,) 1 / (move · change), or 0 for an empty slot
     newest: Array
     promise: Array  # the decrease that the quadratic model still expects
 
@@ -48,10 +50,14 @@ class LBFGS(Minimize):
 
     def init(self, params: Any) -> tuple[Array, Search]:
         size = sum(leaf.size for leaf in jax.tree.leaves(params))
-        vector, ring = np.zeros(size), np.zeros((MEMORY, size))
+        memory = int(np.clip(8 * MEMORY * LARGE // max(size, 1), 5, MEMORY))
+        vector, ring = (
+            np.zeros(size),
+            np.zeros((memory, size), np.float32 if size > LARGE else float),
+        )
         unknown, zero = np.array(np.inf), np.array(0)
         return zero, Search(
-            params, unknown, vector, vector, np.array(0.0), ring, ring, np.zeros(MEMORY), zero,
+            params, unknown, vector, vector, np.array(0.0), ring, ring, np.zeros(memory), zero,
             unknown,
         )  # fmt: skip
 
@@ -77,10 +83,14 @@ class LBFGS(Minimize):
 
         product = new_slope - slope
         learn = keep & (product > -1e-8 * slope) & (product > 0)
-        newest = (old.newest + learn) % MEMORY
+        newest = (old.newest + learn) % len(old.moves)
 
         def store(ring: Array, entry: Array) -> Array:
-            return jnp.asarray(ring).at[newest].set(jnp.where(learn, entry, ring[newest]))
+            return (
+                jnp.asarray(ring)
+                .at[newest]
+                .set(jnp.where(learn, entry.astype(ring.dtype), ring[newest]))
+            )
 
         old = old._replace(**{name: jnp.asarray(getattr(old, name)) for name in _RINGS})
         new = old._replace(
@@ -116,7 +126,7 @@ def restart(search: Search) -> Search:
 def _two_loop(search: Search, precondition: Callable[[Array], Array]) -> Array:
     """The inverse-Hessian estimate times the gradient (Nocedal and Wright, algorithm 7.4)."""
     moves, changes, inverse = search.moves, search.changes, search.inverse_products
-    order = (search.newest - jnp.arange(MEMORY)) % MEMORY
+    order = (search.newest - jnp.arange(len(moves))) % len(moves)
 
     def backward(vector: Array, slot: Array) -> tuple[Array, Array]:
         share = inverse[slot] * (moves[slot] @ vector)

@@ -25,12 +25,17 @@ SUFFIX = "_auto_loc"
 WINDOW = 8
 #: See `objective.cell_mass`. Chosen for the fewest updates on binary and count tables.
 CAUTION = 0.7
+INVERTED_AT_ONCE = 4096
 
 Tick = Callable[[], object]
 
 
 class Descent:
     """The host's side of the optimiser: it refreshes the preconditioner, and stops."""
+
+    #: The NumPyro model, and its arguments after the problem.
+    model: Callable[..., None] = staticmethod(map_model)
+    extras: tuple[Any, ...] = ()
 
     def __init__(self, problem: Problem, start: Factors, levels_only: bool = False) -> None:
         self.shapes, self.frozen = start, start.rank * levels_only
@@ -46,7 +51,7 @@ class Descent:
     def retarget(self, problem: Problem) -> None:
         """Carry on from the same point, with the same memory, on a slightly different problem."""
         self.problem, self.search = problem, restart(self.search)
-        self.blocks = self._inverse_blocks()
+        self.blocks: Any = None
         self.level = self.trace[-1] if self.trace else self.level
         self.shift: float | None = None
         self.since = len(self.trace)
@@ -72,9 +77,10 @@ class Descent:
         refresh = len(self.trace) + 3
         while len(self.trace) < max_iter:
             if len(self.trace) >= refresh:
-                self.blocks = self._inverse_blocks()
-                refresh = len(self.trace) + min(4 + len(self.trace) // 4, 25)
-            self.search = _update(map_model, self.search, self.problem, self.blocks, noise)
+                self.blocks, refresh = None, len(self.trace) + min(4 + len(self.trace) // 4, 25)
+            self.blocks = self.blocks or self._inverse_blocks()
+            arguments = self.problem, *self.extras
+            self.search = _update(self.model, self.search, arguments, self.blocks, noise)
             value, promise = float(self.search.value), float(self.search.promise)
             if not np.isfinite(value + promise):
                 raise InputError(
@@ -96,11 +102,20 @@ class Descent:
     @double
     def _inverse_blocks(self) -> tuple[Array, ...]:
         rows, columns = curvature(self.problem, self.factors, np.array(CAUTION))
-        blocks = [rows * np.asarray(self.problem.row_weight)[:, None, None], columns]
-        # A parameter with no curvature is never moved.
-        moving = (np.arange(side.shape[-1]) >= self.frozen for side in blocks)
-        blocks = [side * mask * mask[:, None] for side, mask in zip(blocks, moving, strict=True)]
-        return jax.device_put(tuple(np.moveaxis(damped_inverse(side), 0, -1) for side in blocks))
+        inverses = []
+        for side, weight in ((rows, np.asarray(self.problem.row_weight)), (columns, None)):
+            # A parameter with no curvature is never moved.
+            moving = np.arange(side.shape[-1]) >= self.frozen
+            inverse = np.empty((*side.shape[1:], len(side)), rows.dtype)
+            for start in range(0, len(side), INVERTED_AT_ONCE):
+                at = slice(start, start + INVERTED_AT_ONCE)
+                scale = np.outer(moving, moving) * (
+                    1.0 if weight is None else weight[at, None, None]
+                )
+                inverse[..., at] = np.moveaxis(damped_inverse(side[at] * scale), 0, -1)
+            inverses.append(inverse)
+        del rows, columns, side
+        return jax.device_put(tuple(inverses))
 
 
 def damped_inverse(blocks: np.ndarray, damping: float = 1e-6) -> np.ndarray:
@@ -113,7 +128,7 @@ def damped_inverse(blocks: np.ndarray, damping: float = 1e-6) -> np.ndarray:
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _update(
-    model: Callable[..., None], search: Search, problem: Problem, blocks: Any, noise: Array
+    model: Callable[..., None], search: Search, arguments: Any, blocks: Any, noise: Array
 ) -> Search:
     """One `SVI.update`. The set-up is traced with it, and the compiler then discards it."""
     values = {name.removesuffix(SUFFIX): value for name, value in search.params.items()}
@@ -121,8 +136,8 @@ def _update(
     optimiser = LBFGS(functools.partial(_precondition, blocks), noise)
     svi = SVI(model, guide, optimiser, Trace_ELBO())
     with TRACING:
-        state = svi.init(jax.random.key(0), problem)._replace(optim_state=(0, search))
-        return svi.update(state, problem)[0].optim_state[1]
+        state = svi.init(jax.random.key(0), *arguments)._replace(optim_state=(0, search))
+        return svi.update(state, *arguments)[0].optim_state[1]
 
 
 def _precondition(blocks: tuple[Array, Array], gradient: dict[str, Array]) -> dict[str, Array]:

@@ -13,11 +13,11 @@ import scipy.stats
 from scipy.special import softmax
 
 from bayes_epca._jax import Array, compiled, double
-from bayes_epca.core.measure import OPEN_LEVEL_SPREAD
+from bayes_epca.core.measure import level_precisions
 from bayes_epca.core.objective import row_losses
 from bayes_epca.core.problem import Factors, Problem
 from bayes_epca.inference import rows
-from bayes_epca.inference.baseline import open_lines
+from bayes_epca.inference.baseline import with_open_lines
 from bayes_epca.inference.coordinates import Draws
 from bayes_epca.inference.mode import damped_inverse
 
@@ -49,8 +49,7 @@ def row_posterior(
     k, size = factors.rank, factors.rank + problem.column_design.shape[1]
     chosen, mean = np.zeros((len(draws), n, size)), np.zeros((n, size))
     # A row with nothing above zero has its effects held near the no-component model's.
-    is_open = open_lines(problem.replace(row_weight=np.ones(n)))[0]
-    hold = problem.column_design.T @ problem.column_design / problem.shape[1] / OPEN_LEVEL_SPREAD**2
+    hold = level_precisions(with_open_lines(problem.replace(row_weight=np.ones(n))))[0]
     centre = np.hstack([np.zeros((n, k)), problem.baseline.row_coef])
     half = scipy.stats.multivariate_t(np.zeros(max(size, 1)), df=TAILS).rvs(
         (len(draws), PROPOSALS // 2), rng
@@ -75,7 +74,7 @@ def row_posterior(
             )
             precision = np.zeros((len(index), size, size))
             precision[:, :k, :k] = damped_inverse(covariance, 1e-12)
-            precision[:, k:, k:] = is_open[index, None, None] * hold
+            precision[:, k:, k:] = hold[index]
             at_draw, right = (
                 batch.at_dispersions(draw.free),
                 draw.factors.right(problem).astype(float),

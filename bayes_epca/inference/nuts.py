@@ -1,6 +1,7 @@
 """NumPyro's NUTS transition, compiled once and run for each chain on its own thread."""
 
 import functools
+import itertools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -122,10 +123,11 @@ class Kernel:
         depth = min(depth or self.max_tree_depth, self.max_tree_depth)
 
         @double
-        def advance(chain: Chain) -> None:
+        def advance(chain: Chain, device: Any) -> None:
+            context, whitening = jax.device_put((self.context, self.whitening), device)
             value, gradient = value_and_gradient(self.potential, chain.position, context)
             pulled = self.whitening.pull(np.asarray(gradient))
-            state = jax.device_put((chain.position, np.asarray(value), pulled))
+            state = jax.device_put((chain.position, np.asarray(value), pulled), device)
             tuner = StepSize(chain.step_size, target_accept or 0.0)
             chain.positions, chain.statistics = [], []
             while len(chain.positions) < count and not stop.is_set():
@@ -142,10 +144,12 @@ class Kernel:
                 tick()
             chain.position, chain.step_size = np.array(state[0]), tuner.settled()
 
-        context, whitening = double(jax.device_put)((self.context, self.whitening))
-        with ThreadPoolExecutor(min(len(chains), cores())) as pool:
+        # With one device, arrays stay uncommitted, which is how the programs were compiled.
+        devices: list[Any] = jax.local_devices() if jax.local_device_count() > 1 else [None]
+        workers = cores() if jax.default_backend() == "cpu" else len(chains)
+        with ThreadPoolExecutor(min(len(chains), workers)) as pool:
             try:
-                list(pool.map(advance, chains))
+                list(pool.map(advance, chains, itertools.cycle(devices)))
             finally:
                 stop.set()  # on Ctrl-C, the other threads end after their current draw
         if target_accept:

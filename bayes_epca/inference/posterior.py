@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -12,7 +12,8 @@ import numpy as np
 from bayes_epca.core.problem import Factors, Problem
 from bayes_epca.inference import adaptation, axes, convergence, nuts
 from bayes_epca.inference.coordinates import Draws, Layout
-from bayes_epca.inference.device import refreshed
+from bayes_epca.inference.device import on_device
+from bayes_epca.inference.fitting import Setup
 
 #: The shares of warm-up after which the gauge and the whitening are chosen again.
 WINDOWS = (0.13, 0.27, 0.4, 0.2)
@@ -25,6 +26,10 @@ PATIENCE, FAIR_R_HAT, FAIR_ESS = 1500, 1.025, 200
 MOST_NUMBERS = 130_000_000
 #: Draws with more parameters than this are stored as float32.
 COMPACT_SIZE = 10_000
+#: Sampling pauses after this many draws, to look for divergences and to offer a checkpoint.
+SLICE = 50
+#: The most numbers in the warm-up draws that adaptation reads.
+TYPICAL_NUMBERS = 8_000_000
 
 #: Called with a stage's name and length. It returns the function to call after each draw.
 Progress = Callable[[str, int], Callable[[], object]]
@@ -45,138 +50,190 @@ class Settings:
 @dataclass(frozen=True)
 class Posterior:
     draws: Draws  # aligned principal axes, chain after chain
-    statistics: dict[str, np.ndarray]  # each (chains, draws)
-    convergence: convergence.Convergence
+    statistics: dict[str, np.ndarray]  # each (chains, draws); none for a variational fit
+    convergence: Any  # a `Convergence`, or a variational fit's `Settling`
     settings: Settings  # as they turned out
     gradients: int  # of the whole run, warm-up and abandoned rounds included
 
+    @property
+    def sampled(self) -> bool:
+        return bool(self.statistics)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.settings.chains, len(self.draws) // self.settings.chains
+
+
+@dataclass
+class Stage:
+    """Where a run stands. It is all that a checkpoint needs."""
+
+    typical: Draws  # the draws to adapt to next
+    latest: Draws  # each chain's last draw
+    adapted_to: Draws | None = None
+    attempt: int = 0  # the acceptance target in use
+    window: int = 0  # of warm-up, finished in this attempt
+    step_size: float = 0.25
+    goal: int = 0  # the draws that each chain will have at the end of this round
+    kept: list[list[Draws]] = field(default_factory=list)  # slices of draws, each by chain
+    numbers: list[np.ndarray] = field(default_factory=list)  # the slices' statistics
+    gradients: int = 0
+    streams: list[Any] = field(default_factory=list)  # the generators' states
+
+    @property
+    def done(self) -> int:
+        return sum(part.shape[1] for part in self.numbers)
+
+
+def draw_dtype(problem: Problem) -> Any:
+    return np.dtype(np.float32 if Layout.of(problem).edges[-1] > COMPACT_SIZE else np.float64)
+
 
 def stored_bytes(problem: Problem, draws: int) -> int:
-    size = Layout.of(problem).edges[-1]
-    return draws * size * (4 if size > COMPACT_SIZE else 8)
+    return draws * Layout.of(problem).edges[-1] * draw_dtype(problem).itemsize
 
 
-def sample(
-    problem: Problem, device: Problem, mode: Factors, settings: Settings, progress: Progress
-) -> Posterior:
-    run = _Run(problem, refreshed(device, problem), mode, settings, progress)
-    small = np.prod(problem.shape) < 50_000
+def sample(setup: Setup, mode: Factors, settings: Settings, progress: Progress) -> Posterior:
+    run = _Run(setup, mode, settings, progress)
+    small = np.prod(setup.problem.shape) < 50_000
     warmup = (300 if small else 120) if settings.warmup is None else settings.warmup
     targets = TARGETS if settings.target_accept is None else (settings.target_accept,)
-    for target in targets:
-        run.warm_up(warmup, target, WINDOWS if target == targets[0] else WINDOWS[2:])
-        result = run.collect(give_up=target != targets[-1])
-        if not result.convergence.divergences or result.convergence.stuck:
+    while True:
+        stage = run.stage
+        target = targets[stage.attempt]
+        run.warm_up(warmup, target, WINDOWS[2:] if stage.attempt else WINDOWS)
+        judged = run.collect(give_up=target != targets[-1])
+        if not judged.divergences or judged.stuck or target == targets[-1]:
             break
-        run.typical = _join([chain[:: max(1, len(chain) // 100)] for chain in run.kept])
-    used = dataclasses.replace(result.settings, warmup=warmup, target_accept=target)
-    return dataclasses.replace(result, settings=used)
+        # The draws so far become warm-up.
+        typical = _join([part[:: max(1, stage.done // 100)] for by in stage.kept for part in by])
+        run.stage = Stage(typical, stage.latest, None, stage.attempt + 1, 0, stage.step_size)
+        run.stage.gradients = stage.gradients
+    run.keep(final=True)
+    statistics, draws = run.statistics(), _drain(stage.kept)
+    align(setup.problem, draws.factors)
+    used = dataclasses.replace(settings, draws=stage.done, warmup=warmup, target_accept=target)
+    return Posterior(draws, statistics, judged, used, stage.gradients)
 
 
 class _Run:
-    def __init__(
-        self,
-        problem: Problem,
-        device: Problem,
-        mode: Factors,
-        settings: Settings,
-        progress: Progress,
-    ) -> None:
-        self.problem, self.device, self.settings, self.progress = (
-            problem,
-            device,
-            settings,
-            progress,
-        )
-        self.layout = Layout.of(problem)
-        self.rng, *streams = np.random.default_rng(settings.seed).spawn(settings.chains + 1)
-        self.chains = [nuts.Chain(np.zeros(0), stream) for stream in streams]
-        #: The draws to adapt to, and each chain's latest one.
-        self.typical = Draws.single(problem, mode)
-        self.latest = self.typical[[0] * settings.chains]
-        self.dtype = np.float32 if self.layout.edges[-1] > COMPACT_SIZE else np.float64
-        self.kept: list[Draws] = []
-        self.gradients = 0
+    def __init__(self, setup: Setup, mode: Factors, settings: Settings, progress: Progress) -> None:
+        self.problem, self.keeper = setup.problem, setup.keeper
+        # Devices take whole chains, so each needs the whole table.
+        self.device = setup.device if setup.device.mesh is None else on_device(setup.problem)
+        self.settings, self.progress = settings, progress
+        self.layout, self.dtype = Layout.of(self.problem), draw_dtype(self.problem)
+        self.streams = np.random.default_rng(settings.seed).spawn(settings.chains + 1)
+        self.chains = [nuts.Chain(np.zeros(0), stream) for stream in self.streams[1:]]
+        start = Draws.single(self.problem, mode)
+        self.stage = self.keeper.recall("nuts") or Stage(start, start[[0] * settings.chains])
+        for stream, state in zip(self.streams, self.stage.streams, strict=False):
+            stream.bit_generator.state = state
+        self.kernel: Any = None
+
+    def keep(self, final: bool = False) -> None:
+        streams = [stream.bit_generator.state for stream in self.streams]
+        lists: Any = {"kept": list(self.stage.kept), "numbers": list(self.stage.numbers)}
+        if self.keeper.active:
+            self.keeper.keep(
+                "nuts", dataclasses.replace(self.stage, streams=streams, **lists), final
+            )
 
     def warm_up(self, length: int, target: float, windows: tuple[float, ...]) -> None:
-        counts = [round(length * share) for share in windows]
+        stage = self.stage
+        counts = [round(length * share) for share in windows[stage.window :]]
         tick = self.progress("warm-up", sum(counts) * len(self.chains))
         for count in counts:
-            from_mode = len(self.typical) == 1
-            self._adapt()
+            self._adapt(stage.typical)
             if count:
                 # Far from the typical set, long trajectories are wasted.
-                depth = 5 if from_mode else 7
+                depth = 5 if len(stage.typical) == 1 else 7
                 self.kernel.run(self.chains, count, tick, target_accept=target, depth=depth)
-                positions = self._record()[0]
-                self.typical = self._leave(np.concatenate([p[count // 3 :] for p in positions]))
+                later = np.concatenate([own[count // 3 :] for own in self._record()[0]])
+                stage.typical = self._leave(later[:: -(-later.size // TYPICAL_NUMBERS)])
+            stage.window += 1
+            self.keep()
+        if self.kernel is None:
+            self._adapt(stage.adapted_to)
 
-    def _adapt(self) -> None:
-        chart = adaptation.make_chart(self.problem, self.device, self.typical)
-        self.strong = chart.gauge.strong
+    def _adapt(self, typical: Draws) -> None:
+        chart = adaptation.make_chart(self.problem, self.device, typical)
+        self.strong, self.stage.adapted_to = chart.gauge.strong, typical
         context, depth = (self.device, chart.gauge), self.settings.max_tree_depth
         rough = nuts.Kernel(self.layout, context, chart.whitening, depth)
         with ThreadPoolExecutor(1) as pool:
             compiling = pool.submit(rough.compile, self.layout.edges[-1])
-            whitening = adaptation.refine(chart, self.device, self.rng)
+            whitening = adaptation.refine(chart, self.device, self.streams[0])
             compiling.result()
         self.kernel = dataclasses.replace(rough, whitening=whitening)
-        starts = self.layout.enter(self.problem, chart.gauge.reference, self.strong, self.latest)
+        reference, latest = chart.gauge.reference, self.stage.latest
+        starts = self.layout.enter(self.problem, reference, self.strong, latest)
         for chain, start in zip(self.chains, starts, strict=True):
-            chain.position = start
+            chain.position, chain.step_size = start, self.stage.step_size
 
     def _leave(self, positions: np.ndarray) -> Draws:
         return self.layout.leave(self.problem, self.strong, positions)
 
     def _record(self) -> tuple[list[np.ndarray], np.ndarray]:
         """Take the chains' new positions and (chains, draws, statistics) from them."""
-        positions = [np.array(chain.positions) for chain in self.chains]
+        stage, positions = self.stage, []
         statistics = np.array([chain.statistics for chain in self.chains])
         for chain in self.chains:
+            positions.append(np.array(chain.positions))
             chain.positions = []
-        self.gradients += int(statistics[..., nuts.STATISTICS.index("n_steps")].sum())
-        self.latest = self._leave(np.array([chain.position for chain in self.chains]))
+        stage.gradients += int(statistics[..., nuts.STATISTICS.index("n_steps")].sum())
+        stage.latest = self._leave(np.array([chain.position for chain in self.chains]))
+        stage.step_size = self.chains[0].step_size
         return positions, statistics
 
-    def collect(self, give_up: bool) -> Posterior:
+    def collect(self, give_up: bool) -> convergence.Convergence:
         """Sample in rounds until the aim is met. With `give_up`, a divergence ends it early."""
-        settings, problem = self.settings, self.problem
+        settings, stage = self.settings, self.stage
         room = MOST_NUMBERS // (self.layout.edges[-1] * settings.chains)
         most = settings.draws or int(np.clip(room, FIRST_DRAWS, MOST_DRAWS))
-        count, done = settings.draws or FIRST_DRAWS, 0
-        self.kept, rounds = [], []
+        stage.goal = stage.goal or settings.draws or FIRST_DRAWS
         while True:
-            tick = self.progress("sampling", count * settings.chains)
-            self.kernel.run(self.chains, count, tick, dtype=self.dtype)
-            positions, numbers = self._record()
-            fresh = [self._axes(positions.pop(0)) for _ in self.chains]
-            self.kept = (
-                [_join(pair) for pair in zip(self.kept, fresh, strict=True)] if done else fresh
-            )
-            rounds.append(numbers)
-            done += count
-
-            statistics = self._named(np.concatenate(rounds, axis=1))
-            each = [convergence.identified(problem, chain, settings.seed) for chain in self.kept]
-            quantities = {name: np.stack([chain[name] for chain in each]) for name in each[0]}
-            judged = convergence.assess(quantities, statistics, settings.max_tree_depth)
+            self._reach_goal(give_up)
+            done, judged = stage.done, self._judge()
             r_hat, ess, limit = convergence.AIM_R_HAT, convergence.AIM_ESS, min(PATIENCE, most)
             if done >= PATIENCE:
                 r_hat, ess, limit = FAIR_R_HAT, FAIR_ESS, most
             mixed = dataclasses.replace(judged, divergences=0).meets(r_hat, ess)
             if mixed or done >= most or judged.stuck or (give_up and judged.divergences):
-                break
+                return judged
             # R-hat − 1 and 1 / ESS both fall as 1 / draws.
             shortfall = max(
                 ess / max(judged.least_ess, 1.0), (judged.worst_r_hat - 1) / (r_hat - 1)
             )
             count = min(int(done * np.clip(1.15 * shortfall - 1, 0.4, 3.0)), limit - done)
-            count = min(max(count, 50), most - done)
-        draws = _join(self.kept)
-        align(problem, draws.factors)
-        return Posterior(
-            draws, statistics, judged, dataclasses.replace(settings, draws=done), self.gradients
-        )
+            stage.goal = min(done + max(count, 50), most)
+
+    def _reach_goal(self, give_up: bool) -> None:
+        stage = self.stage
+        tick = self.progress("sampling", (stage.goal - stage.done) * len(self.chains))
+        while stage.done < stage.goal:
+            count = min(SLICE, stage.goal - stage.done)
+            self.kernel.run(self.chains, count, tick, dtype=self.dtype)
+            positions, numbers = self._record()
+            stage.kept.append([self._axes(own) for own in positions])
+            stage.numbers.append(numbers)
+            self.keep()
+            if give_up and self._named(numbers)["diverging"].any():
+                return
+
+    def _judge(self) -> convergence.Convergence:
+        seed = self.settings.seed
+        each = [
+            [convergence.identified(self.problem, x, seed) for x in by] for by in self.stage.kept
+        ]
+        quantities = {
+            name: np.hstack([np.stack([chain[name] for chain in by]) for by in each])
+            for name in each[0][0]
+        }
+        return convergence.assess(quantities, self.statistics(), self.settings.max_tree_depth)
+
+    def statistics(self) -> dict[str, np.ndarray]:
+        return self._named(np.concatenate(self.stage.numbers, axis=1))
 
     def _named(self, numbers: np.ndarray) -> dict[str, np.ndarray]:
         named = dict(zip(nuts.STATISTICS, np.moveaxis(numbers, -1, 0), strict=True))
@@ -200,6 +257,23 @@ class _Run:
 def _join(parts: Any) -> Draws:
     trees = [(part.factors, part.free) for part in parts]
     return Draws(*jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees))
+
+
+def _drain(slices: list[list[Draws]]) -> Draws:
+    """Join slices of draws chain after chain, and free each as it is copied."""
+    chains, count = len(slices[0]), sum(len(by_chain[0]) for by_chain in slices)
+    first, start = slices[0][0], 0
+    joined = jax.tree.map(
+        lambda x: np.empty((chains * count, *x.shape[1:]), x.dtype), (first.factors, first.free)
+    )
+    while slices:
+        by_chain = slices.pop(0)
+        for chain, part in enumerate(by_chain):
+            pieces = jax.tree.leaves((part.factors, part.free))
+            for whole, piece in zip(jax.tree.leaves(joined), pieces, strict=True):
+                whole[chain * count + start :][: len(part)] = piece
+        start += len(by_chain[0])
+    return Draws(*joined)
 
 
 def align(problem: Problem, draws: Factors) -> None:

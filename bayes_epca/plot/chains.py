@@ -21,6 +21,8 @@ LEADING = 4
 def watched(estimator: Any, worst: int = 3) -> Any:
     """An ArviZ object of the leading singular values and the `worst` others by bulk ESS."""
     fit, posterior = fit_of(estimator), posterior_of(estimator, "A plot of the chains")
+    if not posterior.sampled:
+        raise InputError("A variational fit has no chains to diagnose. Use method='nuts'.")
     schema, seed = fit.encoding.schema, posterior.settings.seed
     found = convergence.identified(fit.problem, posterior.draws, seed)
     length = "length of rotated scores" if fit.rotation_name else "singular value"

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_epca.checks import access, advice
+from bayes_epca.core.problem import Block
 from bayes_epca.estimators.fitted import Fit
 
 
@@ -33,7 +34,7 @@ def model(estimator: Any) -> dict[str, str]:
     """The model and its fit, by heading."""
     fit = access.fit_of(estimator)
     problem = fit.problem
-    seen = sum(np.count_nonzero(b.cell_weights(np.ones(len(b.x)))) for b in problem.blocks)
+    seen = sum(map(_seen_cells, problem.blocks))
     missing = 1 - seen / np.prod(problem.shape)
     terms = {
         "column intercepts": problem.intercept,
@@ -58,9 +59,16 @@ def model(estimator: Any) -> dict[str, str]:
         f"no components: {estimator.explained_deviance_ratio_.sum():.1%} explained",
     }  # fmt: skip
     if fit.posterior is not None:
-        chains, draws = fit.posterior.statistics["lp"].shape
-        facts["Sampler"] = f"NUTS, {counted(chains, 'chain')} of {counted(draws, 'draw')}"
+        chains, draws = fit.posterior.shape
+        method = f"NUTS, {counted(chains, 'chain')} of" if fit.posterior.sampled else "variational,"
+        facts["Posterior"] = f"{method} {counted(draws, 'draw')}"
     return {name: value for name, value in facts.items() if value}
+
+
+def _seen_cells(block: Block) -> int:
+    if block.weight is None and not (block.stored and block.x.gaps):
+        return int(np.prod(block.x.shape))
+    return sum(np.count_nonzero(p.cell_weights(np.ones(len(p.x)))) for _, p in block.pieces())
 
 
 def _families(fit: Fit) -> str:

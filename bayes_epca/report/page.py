@@ -70,5 +70,10 @@ def _resolved(estimator: Any) -> dict[str, Any]:
     fit = fit_of(estimator)
     used: dict[str, Any] = {"n_components": fit.point.rank, "epsilon": estimator.epsilon_}
     if fit.posterior is not None:
-        used |= vars(fit.posterior.settings)
+        settings = fit.posterior.settings
+        used |= (
+            vars(settings)
+            if fit.posterior.sampled
+            else {"draws": settings.draws, "seed": settings.seed}
+        )
     return used | ({"rotation": fit.rotation_name} if fit.rotation_name else {})

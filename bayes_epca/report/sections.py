@@ -100,6 +100,13 @@ def convergence(estimator: Any) -> list[Item]:
     if fit.posterior is None:
         caption = "The objective should fall steadily."
         return [_picture("Optimiser", caption, partial(plot.trace, estimator), (HALF[0], 3.2))]
+    if not fit.posterior.sampled:
+        limits = (
+            "The approximation treats the rows and the columns as independent and normal. Its "
+            "intervals are least reliable for rare columns, weak components and small tables. To "
+            "check them, run NUTS on a part of the table."
+        )
+        return [Item("Variational fit", f"{fit.verdict} {limits}", wide=True)]
     idata = chains.watched(estimator)
     table = arviz().summary(idata, round_to="none").astype(float)
     table = table[["r_hat", "ess_bulk", "ess_tail", "mean", "sd", "mcse_mean"]]

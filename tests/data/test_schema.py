@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bayes_epca as be
 from bayes_epca import families as fam
+from bayes_epca.data.inputs import as_table
 from bayes_epca.data.schema import infer_schema
-from bayes_epca.data.table import as_table
 
 HEART = {
     **dict.fromkeys(["age", "trestbps", "thalach", "oldpeak"], "gaussian"),

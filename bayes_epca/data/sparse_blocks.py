@@ -1,0 +1,138 @@
+"""A sparse table's columns as a block of the model, with the summary that stands in for them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from bayes_epca.core.problem import Block, Digest
+from bayes_epca.core.stored import Fold, Stored
+from bayes_epca.data.schema import Group, Schema, check_support
+from bayes_epca.data.sparse import SparseTable, read_rows, row_parts, two_points
+from bayes_epca.errors import InputError
+from bayes_epca.families import Binomial, Categorical, Family, Multinomial, Ordinal
+
+
+@dataclass(frozen=True, eq=False)
+class Recoded(Stored):
+    """Some columns of a sparse matrix, which become model columns as they are read."""
+
+    matrix: Any
+    columns: np.ndarray | None  # None for all
+    shift: np.ndarray  # (sources,)
+    scale: np.ndarray
+    levels: np.ndarray | None  # (sources, levels)
+    one_hot: bool
+    gaps: bool
+    hidden: Fold | None
+
+    def __post_init__(self) -> None:
+        sources = np.arange(len(self.shift))
+        base = self.recode(np.zeros(len(sources)), sources).ravel()
+        # A column that lacks the level 0 has every cell stored.
+        object.__setattr__(self, "base", np.nan_to_num(base))
+        object.__setattr__(self, "shape", (self.matrix.shape[0], len(base)))
+
+    def recode(self, values: np.ndarray, sources: np.ndarray) -> np.ndarray:
+        """(values, width). A value that is not one of its column's levels gives NaN."""
+        if self.levels is None:
+            changed = self.shift.any() or np.any(self.scale != 1)
+            values = (values - self.shift[sources]) / self.scale[sources] if changed else values
+            return values[:, None]
+        match = self.levels[sources] == values[:, None]
+        coded = match if self.one_hot else match.argmax(axis=1, keepdims=True)
+        return np.where(match.any(axis=1, keepdims=True), coded, np.nan)
+
+    def nonzeros(self, rows: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        part = read_rows(self.matrix, rows, self.columns)
+        values = self.recode(part.data, part.col)
+        first = part.row.astype(np.int64) * self.shape[1] + part.col * values.shape[1]
+        return (first[:, None] + np.arange(values.shape[1])).ravel(), values.ravel()
+
+    def departures(self) -> Iterator[tuple[slice, Any]]:
+        for rows in row_parts(self.matrix):
+            part = read_rows(self.matrix, rows, self.columns)
+            values = part.data / self.scale[part.col]
+            yield rows, scipy.sparse.coo_array((values, part.coords), part.shape)
+
+    def most_nonzeros(self, size: int) -> int:
+        pointers, size = self.matrix.indptr, min(size, len(self))
+        most = int(np.max(pointers[size:] - pointers[:-size])) * (self.shape[1] // len(self.shift))
+        return min(most, size * self.shape[1])
+
+
+def stored_cells(
+    schema: Schema, group: Group, family: Family, table: SparseTable, weighted: bool
+) -> Recoded:
+    """Check a group's stored cells and its zeros, without making them dense."""
+    columns, one_hot = schema.positions(group), isinstance(family, Categorical)
+    own = columns[:: family.width] if one_hot else columns
+    levels = None
+    if group.levels:
+        levels = np.array([[np.nan if isinstance(x, str) else x for x in y] for y in group.levels])
+    hidden = table.hidden and table.hidden.columns(schema.source[columns])
+    recipe = table.matrix, table.located(group.sources), schema.shift[own], schema.scale[own]
+    cells = Recoded(*recipe, levels, one_hot, True, hidden)
+
+    def check(rows: np.ndarray) -> None:
+        """The dense check of these rows words the error."""
+        part = table.dense(rows)
+        check_support(part, group, family.map_rows(lambda x: x[rows]), schema.encode(part, group))
+
+    gaps, counts = False, np.zeros(len(group.sources))
+    for rows, sources, values in table.stored(group.sources):
+        known = ~np.isnan(values)
+        gaps, counts = gaps or not known.all(), counts + np.bincount(sources, None, len(counts))
+        coded, at_cells = cells.recode(values, sources)[:, 0], family
+        if isinstance(family, Binomial) and np.ndim(family.trials):
+            trials = np.broadcast_to(family.trials, cells.shape)[rows, sources]
+            at_cells = family.replace(trials=trials)
+        if (outside := known & ~(np.isfinite(coded) & at_cells.admits(coded))).any():
+            check(rows[outside][:1])
+    zeros = cells.recode(np.zeros(len(counts)), np.arange(len(counts)))[None, :, 0]
+    first = family.map_rows(lambda x: x[:1])
+    if np.any(refused := ~first.admits(zeros)[0] & (counts < len(cells))):
+        stored = [rows for rows, _, _ in table.stored(group.sources[refused][:1])]
+        check(np.setdiff1d(np.arange(len(cells)), np.concatenate(stored))[:1])
+    if not group.levels and not first.admits(zeros).all():
+        raise InputError(
+            f"The {family.name} family has no zero, so its table cannot stay sparse or on disk. "
+            "Load it as a dense array."
+        )
+    by_row = isinstance(family, Multinomial) or np.ndim(getattr(family, "trials", 1)) == 2
+    return Recoded(*recipe, levels, one_hot, bool(gaps or hidden or weighted or by_row), hidden)
+
+
+def with_digest(block: Block, row_weight: np.ndarray) -> Block:
+    """Summarise a stored block in one pass. Any other block is its own summary."""
+    if not isinstance(block.x, Stored):
+        return block
+    family, (n, m), base = block.family, block.x.shape, block.x.base
+    levels = np.arange(family.top + 1.0) if isinstance(family, Ordinal) else np.zeros(0)
+    by_row, (count, sums, squares, trials, offset) = np.zeros((2, n)), np.zeros((5, m))
+    tally = np.zeros((len(levels), m))
+    for rows, part in block.pieces():
+        weight, x = row_weight[rows], part.x - base if base.any() else part.x
+        seen = part.cell_weights(np.ones(len(weight)))
+        own = weight.sum() if part.weight is None else weight @ seen
+        by_row[:, rows] = part.by_row()
+        weighted = part.weigh(x)
+        count += own
+        sums += weight @ weighted
+        squares += weight @ (weighted * x)
+        for level, line in zip(levels, tally, strict=True):
+            line += weight @ part.weigh(part.x == level)
+        for total, cells in ((trials, getattr(part.family, "trials", 0)), (offset, part.offset)):
+            if np.ndim(cells) == 2:
+                total += weight @ (seen * cells)
+    x, weight = two_points(count, sums, squares)
+    x, weight = (levels[:, None] + np.zeros(m), tally) if levels.size else (x + base, weight)
+    trials, offset = (total[None] / np.where(count > 0, count, 1) for total in (trials, offset))
+    parameters = (
+        {"row_totals": np.maximum(trials, 1e-300)} if isinstance(family, Multinomial) else {}
+    )
+    if isinstance(family, Binomial) and np.ndim(family.trials) == 2:
+        parameters = {"trials": np.maximum(trials, 1)}
+    return block.replace(digest=Digest(x, weight, offset, parameters, by_row))

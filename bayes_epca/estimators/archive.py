@@ -1,0 +1,155 @@
+"""The package's objects in one .npz file: plain arrays, and a JSON tree that refers to them.
+
+Loading builds only the classes listed here, and never unpickles.
+"""
+
+import dataclasses
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+import bayes_epca
+from bayes_epca import families
+from bayes_epca.core.problem import Block, Digest, Factors, Problem
+from bayes_epca.core.stored import Fold
+from bayes_epca.data.design import Design
+from bayes_epca.data.encoding import Encoding
+from bayes_epca.data.metric import Metric
+from bayes_epca.data.on_disk import OnDisk
+from bayes_epca.data.schema import Group, Schema
+from bayes_epca.data.sparse_blocks import Recoded
+from bayes_epca.errors import InputError
+from bayes_epca.estimators.fitted import Fit
+from bayes_epca.families.base import Family
+from bayes_epca.families.dispersion import Dispersion, Thresholds
+from bayes_epca.inference.baseline import Smoothing
+from bayes_epca.inference.convergence import Convergence
+from bayes_epca.inference.coordinates import Draws
+from bayes_epca.inference.posterior import Posterior, Settings, Stage
+from bayes_epca.inference.variational import Settling
+from bayes_epca.io.atomic import atomic_path
+
+VERSION = 1
+
+# A file names these classes and their fields. Renaming one needs a new VERSION and a migration.
+_CLASSES = {
+    cls.__name__: cls
+    for cls in (
+        *(Fit, Encoding, Schema, Group, Design, Problem, Block, Factors, Smoothing, Metric),
+        *(Posterior, Draws, Convergence, Settings, Dispersion, Thresholds),
+        *(Settling, Digest, Recoded, Fold, Stage),
+        *families.BY_NAME.values(),
+    )
+}
+
+
+def write(path: str | Path, kind: str, contents: dict[str, Any], overwrite: bool) -> None:
+    arrays: dict[str, Any] = {}
+    header = {"format": kind, "version": VERSION, "written_by": bayes_epca.__version__}
+    header |= {name: pack(value, arrays) for name, value in contents.items()}
+    with atomic_path(path, overwrite) as temporary, temporary.open("wb") as file:
+        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+
+
+def read(path: str | Path, kind: str, customs: dict[str, Family]) -> dict[str, Any]:
+    """What `write` was given. `customs` are the user's own families, by name."""
+    try:
+        with Path(path).expanduser().open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+            header = json.loads(arrays["header"].tobytes())
+            if header["format"] != kind:
+                raise ValueError(header["format"])
+            if header["version"] > VERSION:
+                raise InputError(
+                    f"{path} has format version {header['version']}, and this release reads up to "
+                    f"{VERSION}. Upgrade bayes-epca to {header['written_by']} or later."
+                )
+            return {name: _unpack(node, arrays, customs) for name, node in header.items()}
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+        what = kind if " " in kind else f"{kind} model"
+        raise InputError(
+            f"{path} is not a whole {what}: it is cut short, damaged, or another kind of file. "
+            "Check the path, and that the file was copied in full."
+        ) from error
+
+
+def pack(value: Any, arrays: dict[str, Any]) -> Any:
+    """JSON for a value. Anything but a scalar is an object whose `type` says how to rebuild it."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.ndarray):
+        name = f"array_{len(arrays)}"
+        arrays[name] = value
+        return {"type": "array", "name": name}
+    if isinstance(value, OnDisk):
+        value = value[:]  # a saved model must not depend on another file
+    if isinstance(value, scipy.sparse.csr_array):
+        parts = value.data, value.indices, value.indptr
+        return {
+            "type": "sparse",
+            "parts": pack(parts, arrays),
+            "shape": list(map(int, value.shape)),
+        }
+    if isinstance(value, pd.Index):
+        labels = pack(value.tolist(), arrays)
+        return {"type": "index", "labels": labels, "names": pack(list(value.names), arrays)}
+    if isinstance(value, Mapping):
+        return {
+            "type": "dict",
+            "items": [[pack(x, arrays) for x in pair] for pair in value.items()],
+        }
+    if isinstance(value, tuple | list | pd.Series):
+        kind = "tuple" if isinstance(value, tuple) else "list"
+        return {"type": kind, "items": [pack(item, arrays) for item in value]}
+    if isinstance(value, pd.Timestamp):
+        return {"type": "time", "value": value.isoformat()}
+    if dataclasses.is_dataclass(value) and type(value) in _CLASSES.values():
+        fields = {f.name: pack(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
+        return {"type": type(value).__name__, "fields": fields}
+    if isinstance(value, Family):
+        return {"type": "custom_family", "name": value.name}
+    raise InputError(
+        f"A {type(value).__name__} ({value!r}) cannot be saved. Use text or numbers as labels."
+    )
+
+
+def _unpack(node: Any, arrays: Any, customs: dict[str, Family]) -> Any:
+    if not isinstance(node, dict):
+        return node
+
+    def inner(child: Any) -> Any:
+        return _unpack(child, arrays, customs)
+
+    match node["type"]:
+        case "array":
+            return arrays[node["name"]]
+        case "sparse":
+            matrix = scipy.sparse.csr_array(inner(node["parts"]), tuple(node["shape"]))
+            matrix.check_format(full_check=True)  # SciPy's routines trust the indices
+            return matrix
+        case "index":
+            return pd.Index(inner(node["labels"])).set_names(inner(node["names"]))
+        case "dict":
+            return {inner(key): inner(value) for key, value in node["items"]}
+        case "tuple" | "list":
+            return (tuple if node["type"] == "tuple" else list)(map(inner, node["items"]))
+        case "time":
+            return pd.Timestamp(node["value"])
+        case "custom_family" if node["name"] not in customs:
+            raise InputError(
+                f"This model uses the custom family {node['name']!r}, and code is not saved. Build "
+                "it again and pass it: load(path, family=…)."
+            )
+        case "custom_family":
+            return customs[node["name"]]
+    return _CLASSES[node["type"]](**{name: inner(x) for name, x in node["fields"].items()})
