@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from bayes_epca._jax import Array
+from bayes_epca.core import exponential
 from bayes_epca.core.problem import Block, Factors, Problem
 from bayes_epca.core.sweep import sweep, total
 from bayes_epca.families.base import Family
@@ -57,6 +58,8 @@ def _chunk_loss(left: Array, right: Array, free: Free | None, chunk: Problem) ->
 
 @jax.custom_jvp
 def _fused(problem: Problem, left: Array, right: Array, free: Free | None) -> Array:
+    if exponential.applies(problem):
+        return exponential.value_and_slopes(problem, left, right)[0]
     return sweep(lambda chunk, rows: ((), _chunk_loss(rows, right, free, chunk)), problem, left)[1]
 
 
@@ -69,7 +72,10 @@ def _fused_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Arr
         value, slopes = jax.value_and_grad(_chunk_loss, (0, 1, 2))(rows, right, free, chunk)
         return slopes[0], (value, slopes[1:])
 
-    left_slope, (value, other_slopes) = sweep(visit, problem, left)
+    if exponential.applies(problem):
+        value, left_slope, *other_slopes = exponential.value_and_slopes(problem, left, right)
+    else:
+        left_slope, (value, other_slopes) = sweep(visit, problem, left)
     pairs = zip(*map(jax.tree.leaves, ((left_slope, other_slopes), tangents[1:])), strict=True)
     changes = [jnp.sum(slope * dot) for slope, dot in pairs if not isinstance(dot, SymbolicZero)]
     return value, sum(changes, jnp.zeros_like(value))
@@ -78,11 +84,10 @@ def _fused_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Arr
 _fused.defjvp(_fused_jvp, symbolic_zeros=True)
 
 
-def sums(problem: Problem, factors: Factors | None, constants: bool) -> Array:
-    """The objective's two sums, at `factors` or else under the no-component model.
+def sums(problem: Problem, factors: Factors | None) -> Array:
+    """Half the deviance and the ε term, at `factors` or else under the no-component model.
 
-    With their `constants`, they are half the deviance and the ε term. The constants hold F, which
-    some families must solve for, so a caller that only compares fits leaves them out.
+    They hold F, which some families must solve for. To compare fits, `objective` is cheaper.
     """
     left, right = (factors or problem.baseline).sides(problem)
 
@@ -92,13 +97,9 @@ def sums(problem: Problem, factors: Factors | None, constants: bool) -> Array:
             family, mu0 = block.family, chunk.mu0(block)
             if factors is None and block.anchor is not None:
                 eta = eta + block.anchor
-            data, prior = data_loss(block, eta), prior_loss(chunk, block, eta)
-            if constants:
-                data = block.weigh(family.deviance(block.x, eta)) / 2
-                best = (
-                    chunk.baseline_predictor(block) if block.mu0 is None else family.predictor(mu0)
-                )
-                prior -= prior_loss(chunk, block, best)
+            data = block.weigh(family.deviance(block.x, eta)) / 2
+            best = chunk.baseline_predictor(block) if block.mu0 is None else family.predictor(mu0)
+            prior = prior_loss(chunk, block, eta) - prior_loss(chunk, block, best)
             both += jnp.stack([total(chunk, data), total(chunk, prior)])
         return (), both
 

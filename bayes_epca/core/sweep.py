@@ -26,14 +26,15 @@ def most_rows(d: int) -> int:
     return max(1, cells // d, min(FEWEST_ROWS, MOST_CHUNK_CELLS // d))
 
 
-def sweep(visit: Visit, problem: Problem, per_row: Any) -> tuple[Any, Any]:
+def sweep(visit: Visit, problem: Problem, per_row: Any, dense: bool = True) -> tuple[Any, Any]:
     """Call `visit(chunk, per_row's chunk)`, which returns (results for each row, totals).
 
     The first are joined and the second are summed in float64. Totals must be weighted by the
     chunk's `row_weight`: rows that only fill a chunk, or a device's share, have weight 0.
+    A chunk of stored cells is made dense, unless `dense` is false.
     """
     if problem.mesh is None:
-        return _on_one_device(visit, problem, per_row)
+        return _on_one_device(visit, problem, per_row, dense)
     n, mesh = problem.shape[0], problem.mesh
     height = n + -n % mesh.size
 
@@ -53,7 +54,7 @@ def sweep(visit: Visit, problem: Problem, per_row: Any) -> tuple[Any, Any]:
     def share(split: list[Array], weight: Array, per_row: Any) -> tuple[Any, Any]:
         own = iter(split)
         local = problem.map_rows(lambda _: next(own)).replace(row_weight=weight)
-        rows, totals = _on_one_device(visit, local, per_row)
+        rows, totals = _on_one_device(visit, local, per_row, dense)
         return jax.lax.all_gather(rows, ROWS, tiled=True), jax.lax.psum(totals, ROWS)
 
     rows, totals = jax.shard_map(
@@ -62,13 +63,13 @@ def sweep(visit: Visit, problem: Problem, per_row: Any) -> tuple[Any, Any]:
     return jax.tree.map(lambda array: array[:n], rows), totals
 
 
-def _on_one_device(visit: Visit, problem: Problem, per_row: Any) -> tuple[Any, Any]:
+def _on_one_device(visit: Visit, problem: Problem, per_row: Any, dense: bool) -> tuple[Any, Any]:
     n, d = problem.shape
     count = -(-n // most_rows(d))
     size = -(-n // count)
     count = -(-n // size)
     if count == 1:
-        rows, totals = visit(problem.fetched(), per_row)
+        rows, totals = visit(problem.fetched() if dense else problem, per_row)
         return rows, _widen(totals)
 
     def start_of(index: Array) -> Array:
@@ -81,7 +82,8 @@ def _on_one_device(visit: Visit, problem: Problem, per_row: Any) -> tuple[Any, A
         def take(array: Array) -> Array:
             return jax.lax.dynamic_slice_in_dim(array, start_of(index), size)
 
-        chunk = problem.map_rows(take).fetched()
+        chunk = problem.map_rows(take)
+        chunk = chunk.fetched() if dense else chunk
         chunk = chunk.replace(row_weight=chunk.row_weight * fresh(index))
         rows, totals = visit(chunk, jax.tree.map(take, per_row))
         return rows, _widen(totals)

@@ -118,6 +118,8 @@ class Schema:
 
 
 def check_support(table: Table, group: Group, family: Family, x: np.ndarray) -> None:
+    if isinstance(family, Gaussian):
+        return  # the table has already refused infinities
     outside = ~family.admits(x)
     if not outside.any() or not (outside := outside & ~np.isnan(x)).any():
         return

@@ -17,6 +17,7 @@ from bayes_epca.estimators import outputs
 from bayes_epca.inference import axes
 from bayes_epca.inference.baseline import Smoothing, with_open_lines
 from bayes_epca.inference.coordinates import Draws
+from bayes_epca.inference.exact import is_pca
 from bayes_epca.inference.fitting import partial_deviances
 from bayes_epca.inference.posterior import Posterior
 
@@ -167,6 +168,13 @@ class FittedAttributes:
         null, final = fit.deviances
         if not fit.point.rank or null <= 0:
             return np.zeros(fit.point.rank)
+        if (
+            fit.posterior is None
+            and is_pca(fit.problem)
+            and not fit.problem.epsilon
+            and not fit.rotation_name
+        ):
+            return self.singular_values_**2 / null
         if "path" not in derived:
             problem, point = fit.problem, fit.point
             if fit.metric is not None:

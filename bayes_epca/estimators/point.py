@@ -88,7 +88,11 @@ class EPCA(BaseEPCA):
         max_iter = arguments.whole("max_iter", self.max_iter, 1)
         with arguments.progress_bars(self.progress) as stage:
             mode = fitting.fit_mode(setup, tol, max_iter, stage("fitting", None))
-        half_deviance, prior = map(float, fitting.bregman_sums(setup, mode.factors))
+        if mode.deviances:
+            half_deviance, prior, null = mode.deviances[0] / 2, 0.0, mode.deviances[1]
+        else:
+            half_deviance, prior = map(float, fitting.bregman_sums(setup, mode.factors))
+            null = fitting.deviance(setup, None)
         steps = len(mode.trace)
         if mode.converged:
             verdict = f"The optimiser converged in {steps} steps." if steps else "The fit is exact."
@@ -99,7 +103,7 @@ class EPCA(BaseEPCA):
             )
         return Fit(
             coding, setup.problem, mode.factors, setup.smoothing,
-            (fitting.deviance(setup, None), 2 * half_deviance), mode.converged, verdict,
+            (null, 2 * half_deviance), mode.converged, verdict,
             objective=half_deviance + prior, trace=mode.trace,
         )  # fmt: skip
 

@@ -64,6 +64,8 @@ class Family:
     discrete: ClassVar[bool] = False
     #: Whether the loss is a square, so that a complete table has a closed-form fit.
     quadratic: ClassVar[bool] = False
+    #: Whether G = exp and nothing else shapes the loss, which has a faster kernel.
+    exponential: ClassVar[bool] = False
     #: Whether float32 can hold the terms of the loss.
     single_precision: ClassVar[bool] = True
     #: The field that is estimated when it is left as None.

@@ -25,6 +25,7 @@ class Poisson(Family):
     support = "numbers from 0 up"
     link_name = "log"
     discrete = True
+    exponential = True
 
     def log_partition(self, theta: Array) -> Array:
         return jnp.exp(theta)

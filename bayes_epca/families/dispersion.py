@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayes_epca._jax import Array, pytree, static
-from bayes_epca.families.moments import column_variances
 
 #: Prior standard deviation of the common log dispersion about its no-component estimate.
 COMMON_SPREAD = 3.0
@@ -36,9 +35,9 @@ class Dispersion:
         free = (logs - logs.mean())[:, None] / 2 if per_column else np.zeros((1, 1))
         return cls(np.exp(logs.mean(keepdims=True)), free, spread)
 
-    def unless_constant(self, x: np.ndarray, weight: np.ndarray) -> "Dispersion":
+    def unless_constant(self, variances: np.ndarray) -> "Dispersion":
         """Hold constant columns, whose likelihood is unbounded and would drag on the others."""
-        varies: Array = column_variances(x, weight) > 0
+        varies: Array = variances > 0
         varies = varies if len(self.free) > 1 else varies.any(keepdims=True)
         return dataclasses.replace(self, varies=varies * 1.0)
 

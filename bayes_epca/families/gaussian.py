@@ -67,6 +67,6 @@ class Gaussian(Family):
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         variance = column_variances(x, weight)
         pooled = variance.mean(keepdims=True) if variance.any() else np.ones(1)
-        variance = np.where(variance > 0, variance, pooled) if self.per_column else pooled
-        guess = Dispersion(np.sqrt(variance), np.zeros((len(variance), 1)), spread=0.5, sign=-1)
-        return guess.unless_constant(x, weight)
+        centre = np.sqrt(np.where(variance > 0, variance, pooled) if self.per_column else pooled)
+        guess = Dispersion(centre, np.zeros((len(centre), 1)), spread=0.5, sign=-1)
+        return guess.unless_constant(variance)

@@ -4,6 +4,9 @@ import numpy as np
 
 from bayes_epca._jax import Array
 
+#: Cells in a temporary that stays in the cache.
+CACHED_CELLS = 1 << 16
+
 
 def weighted_grams(weight: Array, vectors: Array) -> Array:
     """(n, r, r): Σⱼ weight[i, j] · vⱼ vⱼᵀ, as one matrix product over the upper triangle."""
@@ -15,20 +18,42 @@ def weighted_grams(weight: Array, vectors: Array) -> Array:
 
 
 def column_sums(x: Array, weight: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->j", weight, np.broadcast_to(x, weight.shape))
+    x = np.broadcast_to(x, weight.shape)
+    # Row weights arrive as a broadcast view, and one matrix product is then several times faster.
+    return weight[:, 0].copy() @ x if not weight.strides[1] else np.einsum("ij,ij->j", weight, x)
+
+
+def _by_row(weight: np.ndarray) -> np.ndarray:
+    return weight if weight.strides[1] else weight[:, :1]
+
+
+def _means(sums: np.ndarray, weight: np.ndarray, otherwise: float) -> np.ndarray:
+    counts = np.broadcast_to(_by_row(weight).sum(axis=0), sums.shape)
+    pooled = sums.sum() / counts.sum() if counts.any() else otherwise
+    return np.divide(sums, counts, out=np.full_like(sums, pooled), where=counts > 0)
 
 
 def column_means(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Each column's weighted mean. An empty column takes the pooled one."""
-    sums, counts = column_sums(x, weight), weight.sum(axis=0)
-    pooled = sums.sum() / counts.sum() if counts.any() else np.mean(x)
-    return np.divide(sums, counts, out=np.full_like(sums, pooled), where=counts > 0)
+    return _means(column_sums(x, weight), weight, 0.0 if _by_row(weight).any() else np.mean(x))
 
 
 def column_variances(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Each column's weighted variance. An empty column takes the pooled one."""
     # Measured from one of its own cells, a constant column has a variance of exactly 0.
-    x = x - x[weight.argmax(axis=0), np.arange(x.shape[1])]
-    return column_means((x - column_means(x, weight)) ** 2, weight)
+    origin = x[_by_row(weight).argmax(axis=0), np.arange(x.shape[1])]
+    (sums, squares), size = np.zeros((2, x.shape[1])), 1 + CACHED_CELLS // x.shape[1]
+    for start in range(0, len(x), size):
+        away, own = x[start : start + size] - origin, weight[start : start + size]
+        sums += column_sums(away, own)
+        squares += column_sums(np.square(away, out=away), own)
+    return _means(np.maximum(squares - sums * _means(sums, weight, 0.0), 0), weight, 0.0)
+
+
+def all_finite(x: np.ndarray) -> bool:
+    """A quick test of an (n, m) array, which may also be false for values near the largest."""
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(x @ np.ones(x.shape[1])).all())
 
 
 def inner_means(x: np.ndarray, weight: np.ndarray, low: Array, high: Array) -> np.ndarray:

@@ -81,7 +81,9 @@ class Gamma(_Exponential):
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         variance = _log_variances(x, weight)  # trigamma(shape) ≈ 1/shape + 1/(2 shape²)
         shapes = (1 + np.sqrt(1 + 2 * variance)) / (2 * variance)
-        return Dispersion.pooled(shapes, self.per_column).unless_constant(x, weight)
+        return Dispersion.pooled(shapes, self.per_column).unless_constant(
+            column_variances(x, weight)
+        )
 
 
 @pytree
@@ -168,7 +170,9 @@ class Weibull(_Exponential):
         shapes = np.pi / np.sqrt(6 * _log_variances(x, weight))
         # A column's own shape would raise it to its own power, and θ would have no common unit.
         per_column = self.per_column and not self.canonical
-        return Dispersion.pooled(shapes, per_column, spread=0.5).unless_constant(x, weight)
+        return Dispersion.pooled(shapes, per_column, spread=0.5).unless_constant(
+            column_variances(x, weight)
+        )
 
 
 @pytree
@@ -310,5 +314,9 @@ class InverseGaussian(HalfLine):
         # The shape has the units of x, so the columns pool their ratios to these guesses.
         guesses = column_means(x, weight) / _log_variances(x, weight)
         if not self.per_column:
-            return Dispersion.pooled(guesses, per_column=False).unless_constant(x, weight)
-        return Dispersion(guesses, np.zeros((len(guesses), 1))).unless_constant(x, weight)
+            return Dispersion.pooled(guesses, per_column=False).unless_constant(
+                column_variances(x, weight)
+            )
+        return Dispersion(guesses, np.zeros((len(guesses), 1))).unless_constant(
+            column_variances(x, weight)
+        )

@@ -101,9 +101,15 @@ def fit_baseline(problem: Problem, device: Problem, smoothing: Smoothing) -> Fac
     if plain or any(block.anchor is not None for block in problem.blocks):
         return pooled
 
-    start = pooled
+    start, block = pooled, problem.blocks[0]
     if problem.row_effect and len(problem.blocks) == 1 and problem.intercept and not has_offset:
-        (block,) = problem.blocks
+        whole = block.weight is None and not (block.stored and block.x.gaps)
+        if (
+            block.family.exponential
+            and whole
+            and len(pooled.column_coef) + pooled.row_coef.shape[1] == 2
+        ):
+            return _independence(problem, np.exp(smoothing.levels))
         row_coef = np.zeros_like(pooled.row_coef)
         sums, counts = block.by_row()
         row_coef[:, 0] = block.family.row_levels(sums, counts / problem.shape[1], smoothing.levels)
@@ -114,3 +120,15 @@ def fit_baseline(problem: Problem, device: Problem, smoothing: Smoothing) -> Fac
     descent = Descent(smoothed, problem.padded(start))
     descent.run(1e-6 if single else 1e-13, 500)
     return dataclasses.replace(descent.factors, scores=pooled.scores, loadings=pooled.loadings)
+
+
+def _independence(problem: Problem, levels: np.ndarray) -> Factors:
+    """The closed form for complete counts: row total times column total over the grand total."""
+    (block,), weight = problem.blocks, problem.row_weight
+    summary, cell_weight = block.by_column(weight)
+    rows = (block.by_row()[0] + SMOOTHING * levels.sum()) / (1 + SMOOTHING)
+    columns = (column_means(summary.x, cell_weight) + SMOOTHING * levels) / (1 + SMOOTHING)
+    row_coef = np.log(rows / np.average(rows, weights=weight))[:, None]
+    return dataclasses.replace(
+        problem.baseline, column_coef=np.log(columns)[None], row_coef=row_coef
+    )

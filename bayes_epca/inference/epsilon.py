@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_epca.core.problem import Problem
+from bayes_epca.families.moments import column_means, column_sums
 from bayes_epca.inference.spectral import Spectrum
 
 #: Even a nearly exact fit keeps enough prior to hold an empty line.
@@ -38,10 +39,32 @@ def evidence(problem: Problem, spectrum: Spectrum) -> Evidence:
 
 
 def for_mode(problem: Problem, spectrum: Spectrum) -> float:
-    """The second term is for a surplus component, which fits noise however strong the rest."""
+    """The second term is for a surplus component, which fits noise however strong the rest.
+
+    The third is for a table that is nearly all zeros: each line has few counts for its parameters.
+    """
     found = evidence(problem, spectrum)
     shrinkage = 1.15 * found.noise_to_signal * found.dispersion**0.75 * found.ratio**0.25
-    return max(shrinkage, 4 * found.ratio * found.surplus**2, LEAST)
+    thin = found.ratio * max(1 / _filled_share(problem) - 10, 0)
+    return max(shrinkage, 4 * found.ratio * found.surplus**2, min(thin, 2) ** 0.75, LEAST)
+
+
+def _filled_share(problem: Problem) -> float:
+    """About the share of cells that are off the nearer end of their range: mean² / mean square."""
+    shares = []
+    for block in problem.blocks:
+        summary, weight = block.by_column(problem.row_weight)
+        if not block.family.discrete:
+            shares.append(np.ones(len(block.columns)))
+            continue
+        low, high = summary.family.limits()
+        x = summary.x - low
+        if np.isfinite(high).all():
+            down = high - summary.x
+            x = np.where(column_sums(down, weight) < column_sums(x, weight), down, x)
+        shares.append(column_means(x, weight) ** 2 / (column_means(x * x, weight) + 1e-300))
+    used = np.concatenate(shares)
+    return float(used[used > 0].mean()) if used.any() else 1.0
 
 
 def for_posterior(problem: Problem, spectrum: Spectrum) -> float:

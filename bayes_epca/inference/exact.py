@@ -77,6 +77,26 @@ def target(problem: Problem) -> Any:
     return block.x if block.offset is None else block.x - block.offset
 
 
+def by_covariance(problem: Problem) -> tuple[Factors, float, float] | None:
+    """Plain PCA of a tall table with no copy of it: the mode, its deviance and the null deviance.
+
+    It is None for any other problem, and where the subtractions would lose too many digits.
+    """
+    (block,), (n, d), k = problem.blocks, problem.shape, problem.n_components
+    plain = problem.rows_alike and block.offset is None and np.all(problem.row_weight == 1)
+    if not plain or block.stored or problem.epsilon or not 0 < k < d <= min(n, 1000):
+        return None
+    means, raw = problem.baseline.column_coef.sum(axis=0), block.x.T @ block.x
+    gram = raw - n * np.outer(means, means)
+    squares, vectors = np.linalg.eigh(gram)
+    if min(squares[-k], squares[:-k].sum()) <= 1e-7 * np.trace(raw):
+        return None
+    loadings = vectors[:, : -k - 1 : -1].T.copy()
+    scores = (loadings @ block.x.T).T - loadings @ means
+    factors = dataclasses.replace(problem.baseline, scores=scores, loadings=loadings)
+    return factors, float(squares[:-k].sum()), float(squares.sum())
+
+
 def solve(problem: Problem) -> Factors:
     """The mode. Real and imaginary observations pool into one target for each cell."""
     (block,), weight = problem.blocks, problem.row_weight

@@ -18,7 +18,7 @@ from bayes_epca.inference.device import (
     spread_rows,
 )
 from bayes_epca.inference.keeper import Keeper
-from bayes_epca.inference.mode import Descent, Tick, sums
+from bayes_epca.inference.mode import Descent, Tick, loss, sums
 from bayes_epca.inference.rows import project_rows
 from bayes_epca.inference.spectral import Spectrum, spectral_start, spectrum
 
@@ -111,6 +111,8 @@ class Mode:
     factors: Factors  # principal axes
     trace: np.ndarray  # the objective after each update
     converged: bool
+    #: The deviance and the null deviance, if they came at no cost. The ε term is then 0.
+    deviances: tuple[float, float] | None = None
 
 
 def fit_mode(
@@ -125,6 +127,9 @@ def fit_mode(
     With `tol=None`, a small table is polished well past the default, since that is cheap.
     """
     problem, trace = setup.problem, list[float]()
+    if exact.applies(problem) and (found := exact.by_covariance(problem)):
+        setup.problem = _with_residual_scale(problem, lambda: found[1])
+        return Mode(axes.fix_signs(found[0]), np.zeros(0), True, found[1:])
     if exact.applies(problem):
         factors, remaining = exact.solve(problem), 0.0
     else:
@@ -135,7 +140,7 @@ def fit_mode(
     if has_common_scale(problem):
         # The scale multiplies the whole objective, so it cannot move the mode.
         trace = list(np.divide(trace, problem.families[0].weight))
-        setup.problem = _with_residual_scale(setup, factors)
+        setup.problem = _with_residual_scale(setup.problem, lambda: deviance(setup, factors))
     factors = axes.fix_signs(axes.principal_axes(problem, factors))
     return Mode(factors, np.array(trace), bool(remaining < (tol or DEFAULT_TOL)))
 
@@ -189,8 +194,7 @@ def _start(setup: Setup, tick: Tick) -> Factors:
     known = np.hstack([start.scores, start.row_coef, problem.row_design])
     own = known @ np.linalg.lstsq(known[chosen], np.hstack([fitted.scores, fitted.row_coef]))[0]
     better = dataclasses.replace(fitted, scores=own[:, :k], row_coef=own[:, k:])
-    gain = sums(setup.device, start, False).sum() - sums(setup.device, better, False).sum()
-    return better if gain > 0 else start
+    return better if loss(setup.device, better) < loss(setup.device, start) else start
 
 
 def pilot(setup: Setup, tick: Tick) -> Factors:
@@ -220,7 +224,7 @@ def bregman_sums(setup: Held, factors: Factors | None) -> np.ndarray:
     unit = np.squeeze(problem.families[0].weight) if has_common_scale(problem) else 1.0
     if factors is None and all(block.anchor is None for block in problem.blocks):
         factors = problem.padded(problem.baseline)
-    return sums(setup.device, factors, True) / unit
+    return sums(setup.device, factors) / unit
 
 
 def deviance(held: Held, factors: Factors | None) -> float:
@@ -236,7 +240,7 @@ def partial_deviances(problem: Problem, factors: Factors) -> np.ndarray:
     held, k, found = Held(problem), factors.rank, []
     for rank in range(k - 1, 0, -1):
         factors = axes.turn(factors, np.diag(np.arange(k) < rank) * 1.0)
-        if not exact.applies(problem) and np.isfinite(sums(held.device, factors, True).sum()):
+        if not exact.applies(problem) and np.isfinite(sums(held.device, factors).sum()):
             descent = Descent(held.device, factors, levels_only=True)
             descent.run(DEFAULT_TOL, 200)
             factors = descent.factors
@@ -255,7 +259,7 @@ def _alternate(setup: Setup, descent: Descent, aim: float, max_iter: int, tick: 
         remaining = max(descent.remaining, moved)
         if remaining < aim or len(descent.trace) >= max_iter:
             # Each move of the dispersions changed the objective's constant.
-            last = sums(descent.problem, descent.factors, True).sum()
+            last = sums(descent.problem, descent.factors).sum()
             descent.trace = [value + last - descent.trace[-1] for value in descent.trace]
             return remaining
         problem = setup.problem
@@ -263,13 +267,12 @@ def _alternate(setup: Setup, descent: Descent, aim: float, max_iter: int, tick: 
         descent.retarget(setup.device)
 
 
-def _with_residual_scale(setup: Setup, factors: Factors) -> Problem:
+def _with_residual_scale(problem: Problem, error: Callable[[], float]) -> Problem:
     """The common scale from the squared error over its degrees of freedom."""
-    problem = setup.problem
     (block,) = problem.blocks
     if block.dispersion is None or problem.spare < 1:
         return problem
-    ratio = deviance(setup, factors) / problem.spare / block.dispersion.centre**2
+    ratio = error() / problem.spare / block.dispersion.centre**2
     return problem.at_dispersions((np.log(np.maximum(ratio, 1e-16))[:, None] / 2,))
 
 

@@ -18,7 +18,8 @@ from bayes_epca.errors import InputError
 from bayes_epca.inference.lbfgs import LBFGS, Search, restart
 
 curvature = compiled(objective.curvature)
-sums = compiled(objective.sums, static_argnums=2)
+sums = compiled(objective.sums)
+loss = compiled(objective.objective)
 
 SUFFIX = "_auto_loc"
 #: Progress is judged over this many updates.
@@ -26,6 +27,8 @@ WINDOW = 8
 #: See `objective.cell_mass`. Chosen for the fewest updates on binary and count tables.
 CAUTION = 0.7
 INVERTED_AT_ONCE = 4096
+#: The most updates between two refreshes of the preconditioner.
+STALEST = 25
 
 Tick = Callable[[], object]
 
@@ -45,7 +48,7 @@ class Descent:
         #: The last window's decrease, or the decrease still expected, over the objective.
         self.remaining = np.inf
         # The loss differs from the objective by a constant, which the first update shows.
-        self.level = float(sums(problem, start, True).sum())
+        self.level = float(sums(problem, start).sum())
         self.retarget(problem)
 
     def retarget(self, problem: Problem) -> None:
@@ -77,7 +80,10 @@ class Descent:
         refresh = len(self.trace) + 3
         while len(self.trace) < max_iter:
             if len(self.trace) >= refresh:
-                self.blocks, refresh = None, len(self.trace) + min(4 + len(self.trace) // 4, 25)
+                self.blocks, refresh = (
+                    None,
+                    len(self.trace) + min(4 + len(self.trace) // 4, STALEST),
+                )
             self.blocks = self.blocks or self._inverse_blocks()
             arguments = self.problem, *self.extras
             self.search = _update(self.model, self.search, arguments, self.blocks, noise)

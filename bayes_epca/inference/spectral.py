@@ -13,7 +13,7 @@ from bayes_epca.core.problem import Block, Factors, Problem
 from bayes_epca.core.sweep import sweep, total
 from bayes_epca.families.special import slopes
 from bayes_epca.inference.axes import diagonalise
-from bayes_epca.inference.mode import sums
+from bayes_epca.inference.mode import loss
 
 OVERSAMPLING = 8
 PASSES = 4
@@ -101,7 +101,7 @@ def spectral_start(
     best, least = at(0.0), np.inf
     for step in 0.5 ** np.arange(40):
         candidate = at(step)
-        value = float(sums(device, candidate, False).sum())
+        value = float(loss(device, candidate))
         if value >= least and np.isfinite(least):
             break
         if value < least:

@@ -1,0 +1,71 @@
+"""The objective where G = exp, at little more than the cost of exp(η) and its two products.
+
+A cell's loss is  mass · exp(η) − target · η,  and its slope is  mass · exp(η) − target.  So the sum
+of the slopes, which the products give anyway, holds the whole nonlinear part of the loss. The rest
+is linear in η: it needs only a sparse table's nonzeros, and no cells at all for a rank-one μ0.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from bayes_epca._jax import Array
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.sweep import sweep
+
+
+def applies(problem: Problem) -> bool:
+    return len(problem.blocks) == 1 and problem.families[0].exponential
+
+
+def value_and_slopes(problem: Problem, left: Array, right: Array) -> tuple[Array, Array, Array]:
+    """The objective up to a constant, and its gradients in the two sides of η."""
+    (block,), sides = problem.blocks, _mu0_sides(problem)
+    dtype, sparse = block.x.dtype, block.stored and not block.x.gaps
+    epsilon, columns = problem.epsilon.astype(dtype), right.astype(dtype)
+    with_ones = jnp.pad(columns, ((0, 0), (0, 1)), constant_values=1)
+
+    def visit(chunk: Problem, rows: Array) -> tuple[Array, Any]:
+        ((block, eta),) = chunk.predictors(rows, columns)
+        slope, linear = (block.weigh(1) + epsilon) * jnp.exp(eta), jnp.zeros(len(rows))
+        targets = [] if sparse else [block.weigh(block.x)]
+        targets += [] if sides else [epsilon * chunk.mu0(block)]
+        if targets:
+            target = sum(targets[1:], targets[0])
+            slope, linear = slope - target, jnp.sum(target * (eta - 1), axis=1).astype(float)
+        if sparse:
+            at, x = block.x.nonzeros()
+            row, column = jnp.divmod(at, eta.shape[1])
+            terms = x * (eta.at[row, column].get(mode="clip") - 1)
+            linear = linear.at[row].add(terms.astype(float), mode="drop")
+            slope = slope.at[row, column].add(-x, mode="drop")
+        weight, by_row = chunk.row_weight, slope @ with_ones
+        by_column = slope.T @ (weight[:, None] * rows).astype(dtype)
+        return weight[:, None] * by_row[:, :-1], (weight @ (by_row[:, -1] - linear), by_column)
+
+    left_slope, (value, right_slope) = sweep(visit, problem, left, dense=not sparse)
+    if not sides:
+        return value, left_slope, right_slope
+    u, v = problem.epsilon * problem.row_weight * sides[0], sides[1]
+    return (
+        value - (u @ left) @ (v @ right),
+        left_slope - jnp.outer(u, v @ right),
+        right_slope - jnp.outer(v, u @ left),
+    )
+
+
+def _mu0_sides(problem: Problem) -> tuple[Array, Array] | None:
+    """(n,) and (d,) whose outer product is μ0, if it has that form."""
+    (block,), n, base = problem.blocks, problem.shape[0], problem.baseline
+    if block.mu0 is not None:
+        return jnp.ones(n), block.mu0.astype(float)
+    offset = jnp.zeros((1, 1)) if block.offset is None else block.offset
+    levels = len(base.column_coef) + base.row_coef.shape[1]
+    if levels > problem.intercept + problem.row_effect or min(offset.shape) > 1:
+        return None
+    by_row, by_column = base.row_coef.sum(axis=1), base.column_coef.sum(axis=0)
+    if len(offset) > 1:
+        by_row = by_row + offset[:, 0]
+    else:
+        by_column = by_column + offset[0]
+    return jnp.exp(by_row), jnp.exp(by_column)
