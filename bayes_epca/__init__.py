@@ -14,6 +14,8 @@ _HOMES = {
     "load": "estimators.saving",
     "model": "core.models",
     "map_model": "core.models",
+    "find_mode": "estimators.drivers",
+    "run_nuts": "estimators.drivers",
     "align": "alignment",
     "read": "io",
     "ReadWarning": "io",
@@ -21,7 +23,7 @@ _HOMES = {
     "ConvergenceWarning": "errors",
     "ModelWarning": "errors",
 }
-_MODULES = ("checks", "families", "plot")
+_MODULES = ("checks", "families", "parts", "plot")
 
 __all__ = [
     "EPCA",
@@ -33,21 +35,25 @@ __all__ = [
     "align",
     "checks",
     "families",
+    "find_mode",
     "load",
     "map_model",
     "model",
+    "parts",
     "plot",
     "read",
+    "run_nuts",
     "select_genes",
     "select_rank",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
-    from bayes_epca import checks, families, plot
+    from bayes_epca import checks, families, parts, plot
     from bayes_epca.alignment import align
     from bayes_epca.core.models import map_model, model
     from bayes_epca.errors import ConvergenceWarning, InputError, ModelWarning
     from bayes_epca.estimators.bayesian import BayesianEPCA
+    from bayes_epca.estimators.drivers import find_mode, run_nuts
     from bayes_epca.estimators.point import EPCA
     from bayes_epca.estimators.saving import load
     from bayes_epca.estimators.selection import select_rank

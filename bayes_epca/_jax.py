@@ -27,11 +27,13 @@ def pytree(cls: type[T]) -> type[T]:
 
 
 def double(function: Callable[P, T]) -> Callable[P, T]:
-    """Run with float64 enabled, on this thread only."""
+    """Run with float64 enabled and full float32 products, on this thread only."""
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        with jax.enable_x64(True):
+        # By default a GPU or TPU multiplies float32 matrices with 10 bits of mantissa or fewer.
+        precision = None if jax.default_backend() == "cpu" else "highest"
+        with jax.enable_x64(True), jax.default_matmul_precision(precision):
             return function(*args, **kwargs)
 
     return wrapped

@@ -40,7 +40,7 @@ _NAMES = (
 _WORDS = (
     "label", "columns", "drop", "encoding", "delimiter", "decimal", "header", "sheet", "layer",
     "family", "link", "trials", "offset", "standardize", "epsilon", "mu0", "chains", "draws",
-    "warmup", "folds",
+    "warmup", "folds", "method",
 )  # fmt: skip
 _QUOTED = r"'[^']*'"
 _ARGUMENT = re.compile(

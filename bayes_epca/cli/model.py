@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import pandas as pd
+import typer
 
 from bayes_epca import families
 from bayes_epca.cli.inputs import Inputs, listed
@@ -11,6 +12,7 @@ from bayes_epca.cli.options import Job, Model
 from bayes_epca.data.inputs import as_table
 from bayes_epca.data.table import cell_array
 from bayes_epca.errors import InputError
+from bayes_epca.estimators.single_cell import select_genes
 from bayes_epca.io.labels import require
 
 
@@ -22,6 +24,9 @@ def prepare(inputs: Inputs, job: Job) -> tuple[pd.DataFrame, dict[str, Any], dic
         keywords["column_covariates"] = inputs.side_file(job.column_covariates)
     table = inputs.table
     inputs.announce(table)
+    if model.genes is not None:
+        table = table.loc[:, select_genes(table, model.genes)["selected"].to_numpy()]
+        typer.echo(f"Kept the {table.shape[1]:,} columns of the highest deviance.")
     parameters = given(
         family=_family(model, keywords.pop("trials", None), table),
         epsilon=model.epsilon,

@@ -104,6 +104,9 @@ class Model:
     total: Annotated[
         float | None, _model(metavar="N", help="How many counts a multinomial row is worth.")
     ] = None
+    genes: Annotated[
+        int | None, _model(metavar="N", help="Keep the N count columns of the highest deviance.")
+    ] = None
     standardize: Annotated[
         bool, _model("--standardize", help="Scale Gaussian columns to unit variance.")
     ] = False
@@ -163,11 +166,19 @@ class Results:
         ),
     ] = None
     impute: Annotated[bool, _result("--impute", help="Also write imputed.csv.")] = False
+    checkpoint: Annotated[
+        Path | None,
+        _result(metavar="FILE", help="Keep the run's state here, and resume from it if it exists."),
+    ] = None
     force: Force = False
 
 
 @dataclass(frozen=True)
 class Sampler:
+    method: Annotated[
+        Literal["nuts", "vi"] | None,
+        _sampler(help="vi is a variational approximation, for tables too large for NUTS."),
+    ] = None
     chains: Annotated[int | None, _sampler(metavar="N", help="How many chains; 4 by default.")] = (
         None
     )

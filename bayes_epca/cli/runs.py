@@ -74,7 +74,7 @@ def _finish(
     if color is not None and len(color) != len(table):
         raise InputError(f"--color has {len(color)} lines, but the table has {len(table)} rows.")
 
-    estimator.fit(table, **keywords)
+    estimator.fit(table, **keywords, checkpoint=results.checkpoint)
     if results.rotate:
         estimator = estimator.rotate(results.rotate)
     if anchors:

@@ -74,22 +74,33 @@ def log_measure(
     long_shift, short_shift = long_basis.T @ long, short_basis.T @ short
     long_root = jnp.linalg.cholesky(long.T @ long - long_shift.T @ long_shift)
     short_root = jnp.linalg.cholesky(short.T @ short - short_shift.T @ short_shift)
-    short_size = short.shape[0] - short_basis.shape[1]
+    long_size, short_size = len(long) - long_basis.shape[1], len(short) - short_basis.shape[1]
 
     # The determinants make the core flat in M, and a fixed core row moves its factor's direction
     # from a normal law to the uniform one.
     powers = jnp.sum(1 - strong) - strong * (short_size - k)
     density = k * jnp.log(jnp.diag(long_root)).sum() + powers @ jnp.log(jnp.diag(short_root))
-    density -= (jnp.sum(long**2) + jnp.sum((1 - strong) * short**2)) / 2
+    density += _radial(long, long_root, long_size).sum()
+    density += (1 - strong) @ _radial(short, short_root, short_size)
     if gauge is None:
         return density
     pins = (
-        _frame_pin(long, long_root, long.shape[0] - long_basis.shape[1], gauge)
+        _frame_pin(long, long_root, long_size, gauge)
         + jnp.sum(gauge.long_shift * long_shift**2)
         + jnp.sum(gauge.short_shift * short_shift**2)
         + jnp.sum(strong[:, None] * core**2)  # entries that nothing else uses
     )
     return density - pins / 2
+
+
+def _radial(factor: Array, root: Array, size: int) -> Array:
+    """(k,): a standard normal's log density for each column, drawn towards its usual length.
+
+    With few entries, a normal factor is often nearly singular, and the core must then grow to
+    keep Θ: a funnel. The added degrees of freedom act on the triangular part alone, not the frame.
+    """
+    added = max(8 * len(root) - size, 0)
+    return added * jnp.log(jnp.diag(root)) - (1 + added / size) * jnp.sum(factor**2, axis=0) / 2
 
 
 def _frame_pin(long: Array, root: Array, size: int, gauge: Gauge) -> Array:

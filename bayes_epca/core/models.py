@@ -4,6 +4,7 @@ import threading
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
@@ -16,6 +17,8 @@ from bayes_epca.families.base import Family
 
 #: NumPyro keeps its effect handlers on one global stack, so only one thread may trace at a time.
 TRACING = threading.RLock()
+#: The sites that say how to integrate. The mode is a property of the objective, and ignores them.
+MEASURE_SITES = ("measure", "levels")
 
 
 def map_model(problem: Problem) -> None:
@@ -27,7 +30,7 @@ def map_model(problem: Problem) -> None:
     problem = jax.tree.map(jnp.asarray, problem)
     (n, d), k = problem.shape, problem.n_components
     scores, loadings = flat("scores", (n, k)), flat("loadings", (k, d))
-    observe(problem, Factors(scores, loadings, *sample_levels(problem)))
+    add_objective(problem, Factors(scores, loadings, *sample_levels(problem)))
 
 
 def model(problem: Problem, gauge: measure.Gauge | None = None) -> None:
@@ -36,6 +39,25 @@ def model(problem: Problem, gauge: measure.Gauge | None = None) -> None:
     The deterministic sites `scores` and `loadings` are identified only through their product.
     """
     problem = jax.tree.map(jnp.asarray, problem)
+    _complete(problem, *_on_frames(problem, gauge), gauge)
+
+
+def low_rank(n: int, d: int, k: int) -> tuple[Array, Array]:
+    """Scores (n, k) and loadings (k, d) under `model`'s measure, for a Θ with no other terms."""
+    bare = Problem.blank((), np.zeros((n, 0)), np.zeros((d, 0)), np.zeros((d, 0)), np.ones(n))
+    return _on_frames(jax.tree.map(jnp.asarray, bare.replace(n_components=k)), None)[:2]
+
+
+def observe(problem: Problem, scores: Array, loadings: Array) -> None:
+    """All of `model` but its prior on scores (n, k) and loadings (k, d), which is yours to give.
+
+    It adds the intercepts and other levels, the dispersions, the cells and the conjugate prior.
+    """
+    _complete(jax.tree.map(jnp.asarray, problem), scores, loadings, loadings.T[:, :0], None)
+
+
+def _on_frames(problem: Problem, gauge: measure.Gauge | None) -> tuple[Array, Array, Array]:
+    """Scores, loadings, and the column factor that the loadings are built from."""
     (n, d), k = problem.shape, problem.n_components
     rows, columns = flat("row_factor", (n, k)), flat("column_factor", (d, k))
     core = flat("core", (k, k))
@@ -44,16 +66,22 @@ def model(problem: Problem, gauge: measure.Gauge | None = None) -> None:
     if gauge is not None:
         core = measure.effective_core(core, gauge.strong)
     scores, loadings = measure.assemble(problem, rows, columns, core)
-    factors = Factors(
+    return (
         numpyro.deterministic("scores", scores),
         numpyro.deterministic("loadings", loadings),
-        *sample_levels(problem),
+        columns,
     )
+
+
+def _complete(
+    problem: Problem, scores: Array, loadings: Array, columns: Array, gauge: measure.Gauge | None
+) -> None:
+    factors = Factors(scores, loadings, *sample_levels(problem))
     numpyro.factor("levels", measure.log_level_prior(problem, factors))
     if problem.null_design.size:
         pin = measure.log_unseen_pin(problem, columns, factors.column_coef, gauge)
         numpyro.factor("softmax_pin", pin)
-    observe(problem, factors, sample_dispersions(problem))
+    add_objective(problem, factors, sample_dispersions(problem))
 
 
 def flat(name: str, shape: tuple[int, ...]) -> Array:
@@ -83,7 +111,7 @@ def sample_dispersions(problem: Problem) -> Free:
     return tuple(sites)
 
 
-def observe(problem: Problem, factors: Factors, free: Free | None = None) -> None:
+def add_objective(problem: Problem, factors: Factors, free: Free | None = None) -> None:
     """Add the likelihood and the conjugate prior: together, minus the EPCA objective.
 
     The cells are the site `X` (`X_0`, `X_1`, … for several families), and the prior is the factor

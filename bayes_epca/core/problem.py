@@ -212,6 +212,18 @@ class Problem:
     #: The devices that share the rows, or None for one device.
     mesh: Any = static(None)
 
+    @classmethod
+    def blank(
+        cls, blocks: tuple[Block, ...], rows: Array, columns: Array, null: Array, weight: Array
+    ) -> Self:
+        """For these designs: rank 0, ε = 0, and no constant terms or fitted levels yet."""
+        (n, p), (d, q) = rows.shape, columns.shape
+        zero = Factors(np.zeros((n, 0)), np.zeros((0, d)), np.zeros((p, d)), np.zeros((n, q)))
+        closed = np.zeros(n), np.zeros(d)
+        return cls(
+            blocks, rows, columns, null, weight, np.array(0.0), zero, *closed, 0, False, False
+        )
+
     @property
     def shape(self) -> tuple[int, int]:
         return self.row_design.shape[0], self.column_design.shape[0]

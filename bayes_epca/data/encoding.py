@@ -103,12 +103,8 @@ def build(
             "A column covariate is constant within each categorical or multinomial group, and so "
             "has no effect. Drop it from column_covariates."
         )
-    (n, p), (d, q) = row_design.shape, column_design.shape
-    problem = Problem(
-        tuple(blocks), row_design, column_design, null, row_weight, np.array(0.0),
-        Factors(np.zeros((n, 0)), np.zeros((0, d)), np.zeros((p, d)), np.zeros((n, q))),
-        np.zeros(n), np.zeros(d), 0, intercept, row_effect,
-    )  # fmt: skip
+    problem = Problem.blank(tuple(blocks), row_design, column_design, null, row_weight)
+    problem = problem.replace(intercept=intercept, row_effect=row_effect)
     row_sums = tuple(
         table.row_sums(group.sources)[:, None]
         if isinstance(group.family, Multinomial) and group.family.total

@@ -14,6 +14,7 @@ from bayes_epca.data.metric import Metric
 from bayes_epca.data.table import Table, check_dense
 from bayes_epca.errors import InputError
 from bayes_epca.estimators import outputs
+from bayes_epca.families.moments import column_variances
 from bayes_epca.inference import axes
 from bayes_epca.inference.baseline import Smoothing, with_open_lines
 from bayes_epca.inference.coordinates import Draws
@@ -264,6 +265,14 @@ class FittedAttributes:
     def column_labels_(self) -> pd.Index:
         """One for each column of `components_`: `column=level` for a categorical column."""
         return self._fitted.encoding.schema.labels
+
+    @property
+    def constant_columns_(self) -> pd.Index:
+        """The columns with one value or none. They are fitted, but say little about the axes."""
+        problem = self._fitted.problem
+        summaries = (block.by_column(problem.row_weight) for block in problem.blocks)
+        varies = [(column_variances(b.x, w) > 0) & w.any(axis=0) for b, w in summaries]
+        return self.column_labels_[~problem.whole(varies)]
 
     @property
     def component_labels_(self) -> list[str]:

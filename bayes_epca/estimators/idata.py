@@ -67,7 +67,13 @@ def posterior_variables(
 
 def _by_chain(fit: Fit, variables: dict[str, Any], coords: dict[str, Any]) -> xr.Dataset:
     assert fit.posterior is not None
-    chains, draws = fit.posterior.shape
+    return by_chain(*fit.posterior.shape, variables, coords)
+
+
+def by_chain(
+    chains: int, draws: int, variables: dict[str, Any], coords: dict[str, Any]
+) -> xr.Dataset:
+    """From name → (dimensions, values), with the draws of all chains on the first axis."""
     data = {
         name: (("chain", "draw", *dimensions), values.reshape(chains, draws, *values.shape[1:]))
         for name, (dimensions, values) in variables.items()

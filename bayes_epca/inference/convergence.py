@@ -79,14 +79,14 @@ class Convergence:
         return f"The sampler did not converge: {figures}. Try {'; or '.join(remedies)}."
 
 
-def sampled_cells(problem: Problem, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    n, d = problem.shape
+def sampled_cells(shape: tuple[int, int], seed: int) -> tuple[np.ndarray, np.ndarray]:
+    n, d = shape
     return np.divmod(np.random.default_rng(seed).choice(n * d, min(CELLS, n * d), replace=False), d)
 
 
 def theta(problem: Problem, factors: Factors, seed: int) -> np.ndarray:
     """(draws, cells): a seeded sample of Θ's cells, less any offset."""
-    rows, columns = sampled_cells(problem, seed)
+    rows, columns = sampled_cells(problem.shape, seed)
     cells = np.einsum("sik,ski->si", factors.scores[:, rows], factors.loadings[:, :, columns])
     cells += np.einsum("ip,spi->si", problem.row_design[rows], factors.column_coef[:, :, columns])
     return cells + np.einsum(

@@ -18,7 +18,8 @@ from bayes_epca.inference.device import (
     spread_rows,
 )
 from bayes_epca.inference.keeper import Keeper
-from bayes_epca.inference.mode import Descent, Tick, loss, sums
+from bayes_epca.inference.minimiser import Tick
+from bayes_epca.inference.mode import Descent, loss, sums
 from bayes_epca.inference.rows import project_rows
 from bayes_epca.inference.spectral import Spectrum, spectral_start, spectrum
 
@@ -242,7 +243,8 @@ def partial_deviances(problem: Problem, factors: Factors) -> np.ndarray:
         factors = axes.turn(factors, np.diag(np.arange(k) < rank) * 1.0)
         if not exact.applies(problem) and np.isfinite(sums(held.device, factors).sum()):
             descent = Descent(held.device, factors, levels_only=True)
-            descent.run(DEFAULT_TOL, 200)
+            # Each pass over a large table is costly, and a share is read to three figures.
+            descent.run(DEFAULT_TOL if np.prod(problem.shape) < 1e7 else 1e-2, 200)
             factors = descent.factors
         found.append(deviance(held, factors))
     return np.array(found[::-1])

@@ -40,10 +40,11 @@ class LBFGS(Minimize):
     `noise`, its relative rounding error, and a non-finite loss is never kept.
 
     `precondition` maps a gradient to an approximate Newton step, both shaped like the parameters.
+    Without one, the curvature along the newest step sets the scale.
     """
 
     def __init__(
-        self, precondition: Callable[[Any], Any] = lambda tree: tree, noise: Array = 1e-15
+        self, precondition: Callable[[Any], Any] | None = None, noise: Array = 1e-15
     ) -> None:
         super().__init__()
         self.precondition, self.noise = precondition, noise
@@ -102,7 +103,10 @@ class LBFGS(Minimize):
             inverse_products=store(old.inverse_products, 1 / product),
             newest=newest,
         )
-        newton = _two_loop(new, lambda x: ravel_pytree(self.precondition(unravel(x)))[0])
+        if (precondition := self.precondition) is None:
+            newton = _two_loop(new, lambda x: _usual_scale(new) * x)
+        else:
+            newton = _two_loop(new, lambda x: ravel_pytree(precondition(unravel(x)))[0])
         # The least point of the parabola through what is known, within safe limits.
         shrink = jnp.nan_to_num(-slope / (2 * (value - old.value - slope)))
         # Without curvature along the line, the step was too timid.
@@ -123,6 +127,12 @@ def restart(search: Search) -> Search:
     return search._replace(value=np.array(np.inf), step=np.array(0.0))
 
 
+def _usual_scale(search: Search) -> Array:
+    change = search.changes[search.newest]
+    bend = search.inverse_products[search.newest] * (change @ change)
+    return 1 / jnp.where(bend > 0, bend, 1 + jnp.linalg.norm(search.gradient))
+
+
 def _two_loop(search: Search, precondition: Callable[[Array], Array]) -> Array:
     """The inverse-Hessian estimate times the gradient (Nocedal and Wright, algorithm 7.4)."""
     moves, changes, inverse = search.moves, search.changes, search.inverse_products
@@ -137,6 +147,4 @@ def _two_loop(search: Search, precondition: Callable[[Array], Array]) -> Array:
         return vector + (share - inverse[slot] * (changes[slot] @ vector)) * moves[slot], None
 
     vector, shares = jax.lax.scan(backward, search.gradient, order)
-    # Row and column blocks each explain a change in full, so together they overshoot.
-    vector = 0.6 * precondition(vector)
-    return jax.lax.scan(forward, vector, (order, shares), reverse=True)[0]
+    return jax.lax.scan(forward, precondition(vector), (order, shares), reverse=True)[0]

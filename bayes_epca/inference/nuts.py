@@ -61,6 +61,17 @@ def transition(
     return moved, jnp.stack(statistics)
 
 
+def named(numbers: np.ndarray, bounded: bool = False) -> dict[str, np.ndarray]:
+    """From (…, statistics) numbers. With `bounded`, a step past the edge is not a divergence."""
+    found = dict(zip(STATISTICS, np.moveaxis(numbers, -1, 0), strict=True))
+    found |= {name: found[name].astype(int) for name in ("n_steps", "tree_depth")}
+    outside, diverging = found.pop("left_domain") > 0, found["diverging"] > 0
+    if bounded:
+        # The density is zero past the edge, so turning back there is exact.
+        return found | {"diverging": diverging & ~outside, "left_domain": outside}
+    return found | {"diverging": diverging}
+
+
 class StepSize:
     """Stochastic approximation of the step size at which the mean acceptance meets a target.
 

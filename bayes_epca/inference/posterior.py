@@ -26,6 +26,10 @@ PATIENCE, FAIR_R_HAT, FAIR_ESS = 1500, 1.025, 200
 MOST_NUMBERS = 130_000_000
 #: Draws with more parameters than this are stored as float32.
 COMPACT_SIZE = 10_000
+#: From this many cells the posterior is near enough to normal for a short warm-up.
+LARGE_CELLS = 50_000
+#: With more parameters than this a draw is costly, so a run takes few and settles for the fair mark.
+COSTLY_SIZE, FEW_DRAWS = 30_000, 100
 #: Sampling pauses after this many draws, to look for divergences and to offer a checkpoint.
 SLICE = 50
 #: The most numbers in the warm-up draws that adaptation reads.
@@ -95,8 +99,8 @@ def stored_bytes(problem: Problem, draws: int) -> int:
 
 def sample(setup: Setup, mode: Factors, settings: Settings, progress: Progress) -> Posterior:
     run = _Run(setup, mode, settings, progress)
-    small = np.prod(setup.problem.shape) < 50_000
-    warmup = (300 if small else 120) if settings.warmup is None else settings.warmup
+    usual = 300 if np.prod(setup.problem.shape) < LARGE_CELLS else 80 if run.costly else 120
+    warmup = usual if settings.warmup is None else settings.warmup
     targets = TARGETS if settings.target_accept is None else (settings.target_accept,)
     while True:
         stage = run.stage
@@ -123,6 +127,7 @@ class _Run:
         self.device = setup.device if setup.device.mesh is None else on_device(setup.problem)
         self.settings, self.progress = settings, progress
         self.layout, self.dtype = Layout.of(self.problem), draw_dtype(self.problem)
+        self.costly = self.layout.edges[-1] > COSTLY_SIZE
         self.streams = np.random.default_rng(settings.seed).spawn(settings.chains + 1)
         self.chains = [nuts.Chain(np.zeros(0), stream) for stream in self.streams[1:]]
         start = Draws.single(self.problem, mode)
@@ -148,6 +153,7 @@ class _Run:
             if count:
                 # Far from the typical set, long trajectories are wasted.
                 depth = 5 if len(stage.typical) == 1 else 7
+                depth = 4 if self.costly else depth
                 self.kernel.run(self.chains, count, tick, target_accept=target, depth=depth)
                 later = np.concatenate([own[count // 3 :] for own in self._record()[0]])
                 stage.typical = self._leave(later[:: -(-later.size // TYPICAL_NUMBERS)])
@@ -191,12 +197,12 @@ class _Run:
         settings, stage = self.settings, self.stage
         room = MOST_NUMBERS // (self.layout.edges[-1] * settings.chains)
         most = settings.draws or int(np.clip(room, FIRST_DRAWS, MOST_DRAWS))
-        stage.goal = stage.goal or settings.draws or FIRST_DRAWS
+        stage.goal = stage.goal or settings.draws or (FEW_DRAWS if self.costly else FIRST_DRAWS)
         while True:
             self._reach_goal(give_up)
             done, judged = stage.done, self._judge()
             r_hat, ess, limit = convergence.AIM_R_HAT, convergence.AIM_ESS, min(PATIENCE, most)
-            if done >= PATIENCE:
+            if done >= PATIENCE or self.costly:
                 r_hat, ess, limit = FAIR_R_HAT, FAIR_ESS, most
             mixed = dataclasses.replace(judged, divergences=0).meets(r_hat, ess)
             if mixed or done >= most or judged.stuck or (give_up and judged.divergences):
@@ -211,9 +217,11 @@ class _Run:
     def _reach_goal(self, give_up: bool) -> None:
         stage = self.stage
         tick = self.progress("sampling", (stage.goal - stage.done) * len(self.chains))
+        # A whitened normal turns back after a time π. Just short of it, doubling again is a waste.
+        depth = int(np.ceil(np.log2(2.5 / stage.step_size + 1))) if self.costly else None
         while stage.done < stage.goal:
             count = min(SLICE, stage.goal - stage.done)
-            self.kernel.run(self.chains, count, tick, dtype=self.dtype)
+            self.kernel.run(self.chains, count, tick, depth=depth, dtype=self.dtype)
             positions, numbers = self._record()
             stage.kept.append([self._axes(own) for own in positions])
             stage.numbers.append(numbers)
@@ -236,13 +244,7 @@ class _Run:
         return self._named(np.concatenate(self.stage.numbers, axis=1))
 
     def _named(self, numbers: np.ndarray) -> dict[str, np.ndarray]:
-        named = dict(zip(nuts.STATISTICS, np.moveaxis(numbers, -1, 0), strict=True))
-        named |= {name: named[name].astype(int) for name in ("n_steps", "tree_depth")}
-        outside, diverging = named.pop("left_domain") > 0, named["diverging"] > 0
-        if self.problem.bounded:
-            # The density is zero past the edge, so turning back there is exact.
-            return named | {"diverging": diverging & ~outside, "left_domain": outside}
-        return named | {"diverging": diverging}
+        return nuts.named(numbers, self.problem.bounded)
 
     def _axes(self, positions: np.ndarray) -> Draws:
         """Principal axes, a few draws at a time to bound the float64 temporaries."""

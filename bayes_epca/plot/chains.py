@@ -29,7 +29,7 @@ def watched(estimator: Any, worst: int = 3) -> Any:
     names = [f"{length} {number + 1}" for number in range(fit.point.rank)]
     names += [
         f"Θ[{canvas.text(fit.encoding.rows[i], 16)}, {canvas.text(schema.labels[j], 16)}]"
-        for i, j in zip(*convergence.sampled_cells(fit.problem, seed), strict=True)
+        for i, j in zip(*convergence.sampled_cells(fit.problem.shape, seed), strict=True)
     ]
     values = [found["singular values"], found["cells of Θ"]]
     dispersions = outputs.dispersions(schema, fit.problem, posterior.draws.free)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayes_epca.checks import access, advice
 from bayes_epca.core.problem import Block
+from bayes_epca.data.table import some
 from bayes_epca.estimators.fitted import Fit
 
 
@@ -36,6 +37,7 @@ def model(estimator: Any) -> dict[str, str]:
     problem = fit.problem
     seen = sum(map(_seen_cells, problem.blocks))
     missing = 1 - seen / np.prod(problem.shape)
+    constant = estimator.constant_columns_
     terms = {
         "column intercepts": problem.intercept,
         "row effects": problem.row_effect,
@@ -47,6 +49,8 @@ def model(estimator: Any) -> dict[str, str]:
         "Family": _families(fit),
         "Other terms": ", ".join(name for name, present in terms.items() if present) or "none",
         "Missing": f"{100 * missing:.3g}% of cells" if missing else "",
+        "Constant": f"{counted(len(constant), 'column')} with one value or none: {some(constant)}"
+        * bool(len(constant)),
         "ε": f"{estimator.epsilon_:.3g}" + " (automatic)" * isinstance(estimator.epsilon, str),
         "μ0": "the mean under the model with no components"
         if isinstance(estimator.mu0, str)

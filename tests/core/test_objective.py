@@ -5,8 +5,8 @@ from numpyro.infer.util import log_density
 from scipy.special import gammaln
 
 import bayes_epca as be
-from bayes_epca.core import sweep
-from bayes_epca.core.objective import curvature, objective
+from bayes_epca.core import exponential, sweep
+from bayes_epca.core.objective import curvature, objective, row_losses
 from bayes_epca.core.problem import Factors
 from bayes_epca.inference.device import cell_dtype, on_device
 from tests.simulate import planted
@@ -77,3 +77,27 @@ def test_single_precision_is_kept_for_tables_that_can_bear_it():
         for X in (counts[:50], counts, counts * 100_000)
     ]
     assert dtypes == [np.float64, np.float32, np.float64]
+
+
+@pytest.mark.parametrize("case", ["plain", "row offset", "column offset", "covariates", "mu0"])
+@pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
+def test_the_count_kernel_equals_the_cell_by_cell_objective(case):
+    rng = np.random.default_rng(0)
+    X = planted("poisson", missing=0.1 * (case != "plain"))[0]
+    sides = {
+        "row offset": {"offset": rng.normal(size=40)},
+        "column offset": {"offset": rng.normal(size=(1, 12))},
+        "covariates": {"row_covariates": rng.normal(size=(40, 1))},
+    }.get(case, {})
+    estimator = be.EPCA(2, "poisson", row_effect=True, mu0=2 if case == "mu0" else "auto")
+    problem = estimator.prepare(X, sample_weight=rng.uniform(0, 2, 40), **sides)
+    point = [rng.normal(0, 0.3, (size, 4 + (case == "covariates"))) for size in X.shape]
+
+    def plain(left, right, problem):
+        return row_losses(problem, left, right) @ problem.row_weight
+
+    with jax.enable_x64(True):
+        value, slopes = jax.jit(jax.value_and_grad(plain, (0, 1)))(*point, problem)
+        fast = jax.jit(exponential.value_and_slopes)(problem, *point)
+    for found, expected in zip(fast, (value, *slopes), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-9)

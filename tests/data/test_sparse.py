@@ -130,8 +130,15 @@ def test_a_tall_table_starts_from_a_subset_and_reaches_the_same_fit(monkeypatch)
     X, estimator = planted("poisson", 640, 5, 1, signal=0.6)[0], be.EPCA(1, "poisson")
     expected = be.EPCA(1, "poisson").fit(X)
     monkeypatch.setattr(fitting, "SUBSET_CELLS", 400)
+    sizes, descent = [], fitting.Descent
+
+    def spy(problem, start):
+        sizes.append(problem.shape[0])
+        return descent(problem, start)
+
+    monkeypatch.setattr(fitting, "Descent", spy)
     same_fit(estimator.fit(X), expected)
-    assert estimator.objective_trace_[0] != expected.objective_trace_[0]
+    assert sizes == [80, 640]
 
 
 def test_select_rank_hides_each_cell_once_and_finds_the_rank():

@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 
 import bayes_epca as be
 
@@ -23,7 +22,7 @@ CASES = {
     "empty": ({}, frame()[:0], {}, "empty"),
     "all missing": ({}, frame() * np.nan, {}, "Every cell is missing"),
     "one dimension": ({}, np.ones(5), {}, "2-D"),
-    "too large": ({}, scipy.sparse.csr_array((10**5, 10**4)), {}, "7.5 GiB"),
+    "too large": ({}, np.broadcast_to(1.0, (10**5, 10**4)), {}, "7.5 GiB"),
     "family": ({"family": "poison"}, frame(), {}, "Choose from.*poisson"),
     "trials": ({"family": "binomial"}, frame(), {}, "trials"),
     "epsilon": ({"epsilon": -1}, frame(), {}, "epsilon"),

@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
 
 import bayes_epca as be
-from bayes_epca.inference import mode
+from tests.compiling import compilations
 from tests.simulate import planted
 
 
@@ -117,9 +117,28 @@ def test_impute_fills_only_the_missing_cells(counts):
 
 
 def test_a_second_fit_of_the_same_shape_compiles_nothing(counts):
-    before = mode._update._cache_size()
-    be.EPCA(2, "poisson", row_effect=True).fit(planted("poisson", missing=0.2, seed=1)[0])
-    assert mode._update._cache_size() == before
+    with compilations() as compiled:
+        be.EPCA(2, "poisson", row_effect=True).fit(planted("poisson", missing=0.2, seed=1)[0])
+    assert compiled == []
+
+
+def test_transform_compiles_nothing_for_a_new_batch_size(counts):
+    X, fit = counts
+    X = np.tile(X, (10, 1))
+    fit.transform(X[:1]), fit.transform(X)
+    with compilations() as compiled:
+        for size in (2, 17, 64, 65, 301):
+            fit.transform(X[:size])
+    assert compiled == []
+
+
+def test_later_folds_compile_nothing():
+    X, estimator = planted("poisson", 31, 7)[0], be.EPCA(family="poisson")
+    with compilations() as first:
+        be.select_rank(estimator, X, [1], folds=2)
+    with compilations() as later:
+        be.select_rank(estimator, X, [1], folds=6)
+    assert first and later == []
 
 
 @pytest.mark.parametrize("seed", range(3))

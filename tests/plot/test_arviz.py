@@ -40,7 +40,7 @@ def test_the_watched_quantities_are_the_singular_values_and_the_slowest_cells():
     fit = fits.posterior()
     watched = [x.values for x in chains.watched(fit, 3)["posterior"].data_vars.values()]
     assert_allclose(np.dstack(watched[:2]), fit.idata_.posterior["singular_values"])
-    rows, columns = sampled_cells(fit.problem_, 0)
+    rows, columns = sampled_cells(fit.problem_.shape, 0)
     cells = theta_draws(fit)[:, :, rows, columns]
     assert_allclose(np.dstack(watched[2:]), cells[:, :, np.argsort(mixing(cells)[1])[:3]])
 

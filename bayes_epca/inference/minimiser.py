@@ -1,0 +1,118 @@
+"""The mode of a NumPyro model, by SVI with `AutoDelta` and L-BFGS."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro.infer import SVI, Trace_ELBO, init_to_feasible
+from numpyro.infer.autoguide import AutoDelta
+
+from bayes_epca._jax import Array, double
+from bayes_epca.core.models import TRACING
+from bayes_epca.core.problem import Problem
+from bayes_epca.errors import InputError
+from bayes_epca.inference.lbfgs import LBFGS, Search, restart
+
+SUFFIX = "_auto_loc"
+#: Progress is judged over this many updates.
+WINDOW = 8
+#: The most updates between two refreshes of the preconditioner.
+STALEST = 25
+
+Tick = Callable[[], object]
+
+
+class Minimiser:
+    """The host's side of the optimiser: it refreshes the preconditioner, and stops.
+
+    A subclass gives `model` and its `arguments`, and may give a preconditioner.
+    """
+
+    model: Callable[..., None]
+    #: A function of `_inverse_blocks()` and a gradient.
+    precondition: Any = None
+
+    def __init__(self, sites: dict[str, Any], problem: Problem | None, level: float | None) -> None:
+        """`sites` are unconstrained. `level` is the objective there, if it is not the loss."""
+        self.search: Search = LBFGS().init({name + SUFFIX: x for name, x in sites.items()})[1]
+        self.trace: list[float] = []
+        #: The last window's decrease, or the decrease still expected, over the objective.
+        self.remaining = np.inf
+        single = problem is not None and problem.blocks[0].x.dtype == np.float32
+        self.noise = np.array(1e-7 if single else 1e-15)
+        self.least_scale = 1.0 if problem is None else 1e-3 * float(np.prod(problem.shape))
+        self.level = level
+        self.restart()
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+    def _inverse_blocks(self) -> tuple[Array, ...]:
+        return ()
+
+    def restart(self) -> None:
+        """Carry on from the same point, with the same memory, though the loss has changed."""
+        self.search, self.since = restart(self.search), len(self.trace)
+        self.blocks: Any = None
+        self.level = self.trace[-1] if self.trace else self.level
+        # The loss differs from the objective by a constant, which the next update shows.
+        self.shift: float | None = None
+
+    @property
+    def sites(self) -> dict[str, np.ndarray]:
+        return {name.removesuffix(SUFFIX): np.array(x) for name, x in self.search.params.items()}
+
+    @property
+    def scale(self) -> float:
+        """The objective, or for a nearly exact fit one nat for each thousand cells."""
+        return max(abs(self.trace[-1]), self.least_scale)
+
+    @double
+    def run(self, tol: float, max_iter: int, tick: Tick = lambda: None) -> None:
+        """Update until less than `tol` of the objective remains, or `max_iter` updates in all."""
+        if not self.search.params:
+            self.trace, self.remaining = [self.level or 0.0], 0.0
+            return
+        refresh = len(self.trace) + 3
+        while (steps := len(self.trace)) < max_iter:
+            if steps >= refresh:
+                self.blocks, refresh = None, steps + min(4 + steps // 4, STALEST)
+            self.blocks = self.blocks or self._inverse_blocks()
+            self.search = _update(
+                self.model, self.precondition, self.search, self.arguments, self.blocks, self.noise
+            )
+            value, promise = float(self.search.value), float(self.search.promise)
+            if not np.isfinite(value + promise):
+                raise InputError(
+                    f"The objective is not finite at step {steps}. Look for extreme "
+                    "values or offsets, rescale the table, or try a larger epsilon."
+                )
+            if self.shift is None:
+                self.shift = 0.0 if self.level is None else self.level - value
+            self.trace.append(value + self.shift)
+            tick()
+            recent = self.trace[max(self.since, steps - WINDOW) :]
+            scale = self.scale
+            self.remaining = max(recent[0] - recent[-1], promise) / scale
+            # Only a preconditioned promise can be believed before a window has passed.
+            certain = bool(self.blocks) and promise < 1e-3 * tol * scale
+            if self.remaining < tol and (len(recent) > WINDOW or certain):
+                return
+            if float(self.search.step) < 1e-30:
+                return
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
+def _update(
+    model: Any, precondition: Any, search: Search, arguments: Any, blocks: Any, noise: Array
+) -> Search:
+    """One `SVI.update`. The set-up is traced with it, and the compiler then discards it."""
+    guide = AutoDelta(model, init_loc_fn=init_to_feasible)
+    optimiser = LBFGS(precondition and functools.partial(precondition, blocks), noise)
+    svi = SVI(model, guide, optimiser, Trace_ELBO())
+    with TRACING:
+        state = svi.init(jax.random.key(0), *arguments)._replace(optim_state=(0, search))
+        return svi.update(state, *arguments)[0].optim_state[1]

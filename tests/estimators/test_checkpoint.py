@@ -1,0 +1,78 @@
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import bayes_epca as be
+from bayes_epca.estimators import archive, checkpoint
+from tests.simulate import planted
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
+X = planted("poisson", signal=0.7)[0]
+
+
+def interrupted(estimator, path, when):
+    """Press Ctrl-C just after the first write at which `when(stage, state)` holds."""
+    keep = checkpoint.Checkpoint.keep
+
+    def keep_then_stop(self, stage, state, final=False):
+        if when(stage, state):
+            keep(self, stage, state, True)
+            raise KeyboardInterrupt
+        keep(self, stage, state, final)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoint.Checkpoint, "keep", keep_then_stop)
+        patch.setattr(checkpoint.Checkpoint, "due", lambda self: True)
+        estimator.fit(X, checkpoint=path)
+    return archive.read(path, checkpoint.FORMAT, {})["states"]
+
+
+def test_a_fit_resumes_where_it_stopped(tmp_path):
+    path, estimator = tmp_path / "run.npz", be.EPCA(2, "poisson")
+    ((*_, trace, _),) = interrupted(estimator, path, lambda _, x: len(x[2]) == 6).values()
+    assert list(estimator.fit(X, checkpoint=path).objective_trace_[:6]) == trace
+    expected = be.EPCA(2, "poisson").fit(X)
+    np.testing.assert_allclose(estimator.fitted(), expected.fitted(), rtol=1e-3)
+    for other, table in ((be.EPCA(1, "poisson"), X), (estimator, X + 1)):
+        with pytest.raises(be.InputError, match="other data or settings"):
+            other.fit(table, checkpoint=path)
+
+
+def test_sampling_keeps_the_draws_that_it_had(tmp_path):
+    path, estimator = tmp_path / "run.npz", be.BayesianEPCA(2, "poisson", target_accept=0.9)
+    interrupted(estimator, path, lambda stage, x: stage == "nuts" and x.window == 2)
+    saved = interrupted(estimator, path, lambda stage, x: stage == "nuts" and x.done == 100)
+    assert estimator.fit(X, checkpoint=path).converged_
+    energy = estimator.idata_.sample_stats["energy"].values
+    assert np.array_equal(energy[:, :100], np.hstack(saved["nuts"].numbers)[..., 1])
+
+
+def test_a_variational_fit_resumes(tmp_path):
+    path, estimator = tmp_path / "run.npz", be.BayesianEPCA(2, "poisson", method="vi")
+    interrupted(estimator, path, lambda stage, x: stage == "variational" and x[0] == 2)
+    expected = be.BayesianEPCA(2, "poisson", method="vi").fit(X)
+    found = estimator.fit(X, checkpoint=path).fitted("natural")
+    np.testing.assert_allclose(found, expected.fitted("natural"), atol=0.05)
+
+
+FOREVER = """
+import sys, numpy as np, bayes_epca as be
+from bayes_epca.estimators.checkpoint import Checkpoint
+keeper = Checkpoint(sys.argv[1], None)
+for count in range(1, 10**6):
+    keeper.keep("stage", np.full(2_000_000, count), final=True)
+    print(flush=True)
+"""
+
+
+def test_a_kill_during_a_write_leaves_the_last_checkpoint_whole(tmp_path):
+    path = tmp_path / "run.npz"
+    with subprocess.Popen([sys.executable, "-c", FOREVER, path], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        time.sleep(0.1)
+        process.kill()
+    state = checkpoint.Checkpoint(path, None).recall("stage")
+    assert state.shape == (2_000_000,) and state.min() == state.max() > 0
