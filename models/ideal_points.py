@@ -18,7 +18,7 @@ def model(problem: be.parts.Problem, party: np.ndarray, parties: int) -> None:
     members, bills = problem.shape
     centre = numpyro.sample("centre", dist.ZeroSumNormal(1.0, (parties,)))
     spread = numpyro.sample("spread", dist.LogNormal(-1.0, 0.5).expand([parties]))
-    # As spread times a standard normal, since the mode would otherwise shrink each party to a point.
+    # As spread times a standard normal, or the mode would shrink each party to a point.
     own = numpyro.sample("own", dist.Normal().expand([members]))
     scores = numpyro.deterministic("scores", (centre[party] + spread[party] * own)[:, None])
     loadings = numpyro.sample("loadings", dist.Normal(0.0, 2.0).expand([1, bills]))

@@ -74,11 +74,18 @@ def make_chart(problem: Problem, device: Problem, draws: Draws) -> Chart:
     )
 
 
-def refine(chart: Chart, device: Problem, rng: np.random.Generator) -> whitening.Whitening:
-    """Complete the whitening with the exact Hessian, averaged over a few of the positions."""
+def refine(
+    chart: Chart, device: Problem, rng: np.random.Generator
+) -> tuple[whitening.Whitening, int]:
+    """Complete the whitening with the exact Hessian, averaged over a few of the positions.
+
+    It also returns the gradients that this took.
+    """
     first = chart.whitening
     layout, context = first.layout, double(jax.device_put)((device, chart.gauge))
     points = chart.positions[_evenly(len(chart.positions), 4 if len(first.correction) < 120 else 2)]
+
+    spent: list[int] = []
 
     @double
     def product(pair: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
@@ -89,6 +96,7 @@ def refine(chart: Chart, device: Problem, rng: np.random.Generator) -> whitening
 
     def hessian(directions: np.ndarray) -> np.ndarray:
         pairs = [(point, direction) for direction in directions for point in points]
+        spent.append(2 * len(pairs))
         products = np.reshape(list(pool.map(product, pairs)), (len(directions), len(points), -1))
         # A difference can step outside a bounded domain.
         finite = np.isfinite(products).all(axis=2, keepdims=True)
@@ -100,9 +108,9 @@ def refine(chart: Chart, device: Problem, rng: np.random.Generator) -> whitening
         second = whitening.with_correction(
             first, hessian, np.repeat(chart.gauge.strong > 0, layout.k)
         )
-        if len(points) == 1:
-            return second
-        return whitening.with_extremes(second, hessian, rng, LANCZOS_STEPS)
+        if len(points) > 1:
+            second = whitening.with_extremes(second, hessian, rng, LANCZOS_STEPS)
+    return second, sum(spent)
 
 
 def _mean_blocks(

@@ -28,7 +28,7 @@ MOST_NUMBERS = 130_000_000
 COMPACT_SIZE = 10_000
 #: From this many cells the posterior is near enough to normal for a short warm-up.
 LARGE_CELLS = 50_000
-#: With more parameters than this a draw is costly, so a run takes few and settles for the fair mark.
+#: With more parameters than this, draws are costly: a run takes few, and aims at the fair mark.
 COSTLY_SIZE, FEW_DRAWS = 30_000, 100
 #: Sampling pauses after this many draws, to look for divergences and to offer a checkpoint.
 SLICE = 50
@@ -169,8 +169,9 @@ class _Run:
         rough = nuts.Kernel(self.layout, context, chart.whitening, depth)
         with ThreadPoolExecutor(1) as pool:
             compiling = pool.submit(rough.compile, self.layout.edges[-1])
-            whitening = adaptation.refine(chart, self.device, self.streams[0])
+            whitening, spent = adaptation.refine(chart, self.device, self.streams[0])
             compiling.result()
+        self.stage.gradients += spent
         self.kernel = dataclasses.replace(rough, whitening=whitening)
         reference, latest = chart.gauge.reference, self.stage.latest
         starts = self.layout.enter(self.problem, reference, self.strong, latest)
