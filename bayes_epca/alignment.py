@@ -62,8 +62,8 @@ def align(source: Any, target: Any, *, reflection: bool = False) -> Alignment:
 
     # Another motion is as good if it is within three standard errors, point for point.
     spread = spectra[1][0][-1]
-    excess = np.delete(squares - squares[best], best, axis=0)
-    margin = 3 * excess.std(axis=1) / np.sqrt(len(probes)) + 1e-12 * spread
+    excess = np.delete(np.sqrt(squares) - np.sqrt(squares[best]), best, axis=0)
+    margin = 3 * excess.std(axis=1) / np.sqrt(len(probes)) + 1e-6 * np.sqrt(spread)
     determined = not np.any(excess.mean(axis=1) <= margin)
     if squares[best].mean() > 1e-12 * spread:
         # A sample variance has relative error √(2 / n); axes closer than that can turn freely.

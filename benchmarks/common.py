@@ -3,7 +3,6 @@
 import functools
 import multiprocessing
 import os
-import resource
 import subprocess
 import tempfile
 import time
@@ -58,7 +57,7 @@ def timed(function, *arguments, **keywords):
 
 def peak_gib():
     """This process's peak memory, on Linux."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**20
 
 
 def peer(environment, script, name, X, *arguments):

@@ -74,7 +74,8 @@ def compare(environment, tool, name, family, k, paths, *arguments):
     )
     line = f"{tool}, {name}, {family}, rank {k}: {seconds:.1f} s, deviance {reached:,.0f}."
     for epsilon, path in paths.items():
-        line += f" Ours at ε {epsilon}: {path[-1, 0]:.1f} s ({seconds / path[-1, 0]:.1f}×), {path[-1, 1]:,.0f}."
+        spent, final = path[-1]
+        line += f" Ours at ε {epsilon}: {spent:.1f} s ({seconds / spent:.1f}×), {final:,.0f}."
         if len(passed := path[path[:, 1] <= reached]):
             line += f" Passes it at {passed[0, 0]:.1f} s ({seconds / passed[0, 0]:.1f}×)."
             break
@@ -138,7 +139,8 @@ def against_adam(name, family, k, steps):
         if gaps.min() < 1e-3
         else "never within 0.1%"
     )
-    return f"{name}: ours {seconds:.1f} s. Adam: {steps} steps in {spent:.1f} s, {gaps.min():.2%} above, {near}."
+    theirs = f"{steps} steps in {spent:.1f} s, {gaps.min():.2%} above, {near}"
+    return f"{name}: ours {seconds:.1f} s. Adam: {theirs}."
 
 
 def adam():

@@ -82,9 +82,7 @@ def report(runs):
     found = {name: rates(run) for name, run in runs.items()}
     for name, run in runs.items():
         say(f"    {name}: {np.squeeze(run['seconds']):.0f} s, {np.round(found[name], 2)} a second")
-    say(
-        f"    over the best peer: {np.round(found.pop('ours') / np.max([*found.values()], axis=0), 1)}"
-    )
+    say("    over the best peer:", np.round(found.pop("ours") / np.max([*found.values()], 0), 1))
 
 
 def general():
@@ -137,6 +135,5 @@ def variational():
         say(f"{case[0]}: {fast:.1f} s against {slow:.1f} s ({slow / fast:.1f}×)")
         for kind, a, b in zip(("Θ", "loadings", "singular values"), exact, rough, strict=True):
             shift = np.abs(a.mean(axis=0) - b.mean(axis=0)) / (a[1] - a[0]) * 3.29
-            say(
-                f"    {kind}: width {np.median((b[1] - b[0]) / (a[1] - a[0])):.2f}, shift {np.median(shift):.2f}"
-            )
+            width = (b[1] - b[0]) / (a[1] - a[0])
+            say(f"    {kind}: width {np.median(width):.2f}, shift {np.median(shift):.2f}")

@@ -21,7 +21,8 @@ def fit(source, k):
     X = anndata.read_h5ad(source, backed="r") if isinstance(source, Path) else load(source)
     seconds, found = timed(be.EPCA(k, "poisson", row_effect=True).fit, X)
     say(
-        f"{X.shape}: {seconds:.0f} s, {peak_gib():.2f} GiB, ε {found.epsilon_:.3f}. {found._fitted.verdict}"
+        f"{X.shape}: {seconds:.0f} s, {peak_gib():.2f} GiB, ε {found.epsilon_:.3f}.",
+        found._fitted.verdict,
     )
     return seconds, found.scores_, found.components_
 
@@ -35,9 +36,7 @@ def accuracy(scores, name):
 def against_pca(name, scores):
     logs = (1e4 * normalize(load(name).astype(float), "l1")).log1p()
     plain = PCA(scores.shape[1], random_state=0).fit_transform(logs)
-    say(
-        f"Accuracy {accuracy(scores, name)}, against {accuracy(plain, name)} for log-normalised PCA."
-    )
+    say(f"Accuracy {accuracy(scores, name)}, against {accuracy(plain, name)} for PCA of logs.")
 
 
 def pbmc():
@@ -50,9 +49,7 @@ def news():
     seconds, scores, loadings = cold(fit, "news", 10)
     least = min(floor(len(scores), loadings.shape[1], 10, block, 2) for block in (64, 256))
     say(f"One blocked pass takes {least:.2f} s, so the fit took {seconds / least:.0f} of them.")
-    say(
-        f"Ten words hold at most {np.sort(loadings**2)[:, -10:].sum(axis=1).max():.1%} of a component."
-    )
+    say(f"Ten words hold up to {np.sort(loadings**2)[:, -10:].sum(axis=1).max():.1%} of an axis.")
     against_pca("news", scores)
 
 

@@ -32,7 +32,7 @@ def example() -> tuple:
     """Counts, an outcome that follows their weaker component, and the outcome with 20 hidden."""
     rng = np.random.default_rng(0)
     scores = rng.normal(size=(60, 2))
-    counts = rng.poisson(np.exp(0.5 + scores * [0.6, 0.4] @ rng.normal(size=(2, 14))))
+    counts = rng.poisson(np.exp(0.5 + scores * [0.8, 0.6] @ rng.normal(size=(2, 14))))
     outcome = scores[:, 1] + rng.normal(0, 0.5, 60)
     return counts, outcome, np.where(np.arange(60) < 20, np.nan, outcome)
 

@@ -100,7 +100,7 @@ def test_nearly_poisson_counts_have_a_possible_likelihood():
 
 def test_a_fit_that_fails_is_left_out_of_the_selection():
     X = planted("poisson")[0]
-    chosen = be.select_rank(be.EPCA(family="poisson", max_iter=6), X, [0, 2], folds=2)
+    chosen = be.select_rank(be.EPCA(family="poisson", max_iter=12), X, [0, 2], folds=2)
     assert list(chosen.table["converged"]) == [True, False] and chosen.best_rank == 0
 
 

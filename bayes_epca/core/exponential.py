@@ -47,6 +47,11 @@ def value_and_slopes(problem: Problem, left: Array, right: Array) -> tuple[Array
     if not sides:
         return value, left_slope, right_slope
     u, v = problem.epsilon * problem.row_weight * sides[0], sides[1]
+    if (offset := block.offset) is not None:
+        by_row, by_column = (
+            x.reshape(size, -1).sum(axis=1) for x, size in zip((u, v), offset.shape, strict=True)
+        )
+        value -= by_row @ offset @ by_column
     return (
         value - (u @ left) @ (v @ right),
         left_slope - jnp.outer(u, v @ right),

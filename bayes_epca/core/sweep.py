@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 from jax.sharding import PartitionSpec
 
 from bayes_epca._jax import Array
@@ -36,30 +37,35 @@ def sweep(visit: Visit, problem: Problem, per_row: Any, dense: bool = True) -> t
     if problem.mesh is None:
         return _on_one_device(visit, problem, per_row, dense)
     n, mesh = problem.shape[0], problem.mesh
-    height = n + -n % mesh.size
+    size = -(-n // mesh.size)
+    height = size * mesh.size
 
-    def pad(array: Array) -> Array:
-        return jnp.pad(array, [(0, height - len(array))] + [(0, 0)] * (array.ndim - 1), "edge")
+    # Only dense cells are held split. Every device sees the rest whole, and so do the results.
+    cells = [x for b in problem.blocks if not b.stored for x in (b.x, b.weight) if x is not None]
 
-    # Arrays with an entry for each row are split, and the others are seen whole by every device.
-    split: list[Array] = []
+    def share(own_cells: list[Array]) -> tuple[Any, Any]:
+        start = jax.lax.axis_index(ROWS) * size
 
-    def collect(array: Array) -> Array:
-        split.append(pad(array))
-        return array
+        def take(array: Array, mode: str = "edge") -> Array:
+            for whole, own in zip(cells, own_cells, strict=True):
+                if array is whole:
+                    return own
+            padded = jnp.pad(array, [(0, height - n)] + [(0, 0)] * (array.ndim - 1), mode)
+            return jax.lax.dynamic_slice_in_dim(padded, start, size)
 
-    problem.map_rows(collect)
-    weight = jnp.pad(problem.row_weight, (0, height - n))
+        def placed(part: Array) -> Array:
+            whole = jnp.zeros((height, *part.shape[1:]), part.dtype)
+            return jax.lax.dynamic_update_slice_in_dim(whole, part, start, 0)
 
-    def share(split: list[Array], weight: Array, per_row: Any) -> tuple[Any, Any]:
-        own = iter(split)
-        local = problem.map_rows(lambda _: next(own)).replace(row_weight=weight)
-        rows, totals = _on_one_device(visit, local, per_row, dense)
-        return jax.lax.all_gather(rows, ROWS, tiled=True), jax.lax.psum(totals, ROWS)
+        local = problem.map_rows(take).replace(row_weight=take(problem.row_weight, "constant"))
+        rows, totals = _on_one_device(visit, local, jax.tree.map(take, per_row), dense)
+        # One exchange for everything, since each costs a round trip.
+        flat, unravel = ravel_pytree((jax.tree.map(placed, rows), totals))
+        return unravel(jax.lax.psum(flat, ROWS))
 
     rows, totals = jax.shard_map(
         share, mesh=mesh, in_specs=PartitionSpec(ROWS), out_specs=PartitionSpec(), check_vma=False
-    )(split, weight, jax.tree.map(pad, per_row))
+    )(cells)
     return jax.tree.map(lambda array: array[:n], rows), totals
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from bayes_epca.errors import InputError
-from bayes_epca.families.moments import all_finite
 
 #: The most cells in anything that is held dense.
 MOST_CELLS = 250_000_000
@@ -74,7 +73,9 @@ class Table:
         if not all(dtype.kind in "fiub" for dtype in set(part.dtypes)):
             part = pd.DataFrame({j: self._column_numbers(j) for j in positions})
         values = part.to_numpy(dtype=float, na_value=np.nan)
-        if not all_finite(values) and np.isinf(values).any():
+        with np.errstate(all="ignore"):
+            clean = np.isfinite(values @ np.ones(len(positions))).all()  # the quickest pass
+        if not clean and np.isinf(values).any():
             row, column = np.argwhere(np.isinf(values))[0]
             raise InputError(
                 f"The value at {self.cell(row, positions[column])} is infinite (inf). Replace it "

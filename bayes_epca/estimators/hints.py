@@ -45,7 +45,9 @@ def about_family(problem: Problem, standardized: bool) -> list[str]:
 
 def about_row_totals(problem: Problem, factors: Factors) -> list[str]:
     counts = [b for b in problem.blocks if isinstance(b.family, Poisson | NegativeBinomial)]
-    if problem.row_effect or len(counts) < len(problem.blocks) or min(problem.shape) < 3:
+    # With no intercepts, some axis has to carry the table's level.
+    exempt = problem.row_effect or not problem.intercept or min(problem.shape) < 3
+    if exempt or len(counts) < len(problem.blocks):
         return []
     sums, seen = np.sum([block.by_row() for block in counts], axis=0)
     means: Any = sums / np.maximum(seen, 1)

@@ -50,12 +50,6 @@ def column_variances(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return _means(np.maximum(squares - sums * _means(sums, weight, 0.0), 0), weight, 0.0)
 
 
-def all_finite(x: np.ndarray) -> bool:
-    """A quick test of an (n, m) array, which may also be false for values near the largest."""
-    with np.errstate(all="ignore"):
-        return bool(np.isfinite(x @ np.ones(x.shape[1])).all())
-
-
 def inner_means(x: np.ndarray, weight: np.ndarray, low: Array, high: Array) -> np.ndarray:
     """Column means strictly between two limits.
 

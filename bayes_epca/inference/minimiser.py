@@ -6,8 +6,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpyro.infer import SVI, Trace_ELBO, init_to_feasible
+from numpyro import handlers
+from numpyro.infer import ELBO, SVI, init_to_feasible
 from numpyro.infer.autoguide import AutoDelta
+from numpyro.infer.util import log_density
 
 from bayes_epca._jax import Array, double
 from bayes_epca.core.models import TRACING
@@ -105,6 +107,21 @@ class Minimiser:
                 return
 
 
+class _DeltaELBO(ELBO):
+    """`Trace_ELBO` for a point mass, with the sites added in the model's order.
+
+    NumPyro adds them in a set's order, which differs between Python processes. Their programs
+    would differ too, and processes that share a table would then wait on each other for ever.
+    """
+
+    def loss_with_mutable_state(
+        self, rng_key: Array, params: Any, model: Any, guide: Any, *args: Any
+    ) -> dict[str, Any]:
+        point = handlers.trace(handlers.substitute(handlers.seed(guide, rng_key), params))
+        at_point = handlers.replay(model, point.get_trace(*args))
+        return {"loss": -log_density(at_point, args, {}, params)[0], "mutable_state": None}
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
 def _update(
     model: Any, precondition: Any, search: Search, arguments: Any, blocks: Any, noise: Array
@@ -112,7 +129,7 @@ def _update(
     """One `SVI.update`. The set-up is traced with it, and the compiler then discards it."""
     guide = AutoDelta(model, init_loc_fn=init_to_feasible)
     optimiser = LBFGS(precondition and functools.partial(precondition, blocks), noise)
-    svi = SVI(model, guide, optimiser, Trace_ELBO())
+    svi = SVI(model, guide, optimiser, _DeltaELBO())
     with TRACING:
         state = svi.init(jax.random.key(0), *arguments)._replace(optim_state=(0, search))
         return svi.update(state, *arguments)[0].optim_state[1]

@@ -88,7 +88,8 @@ def solve_batch(
         trial = evaluate(point + (active * length)[:, None] * step)
         # Near the solution rounding hides the decrease, but the slope still shrinks.
         hidden = trial[1] <= value + 1e-13 * np.abs(value)
-        flatter = np.sum(step * trial[2], axis=1) < -0.5 * slope
+        with np.errstate(over="ignore", invalid="ignore"):
+            flatter = np.sum(step * trial[2], axis=1) < -0.5 * slope
         keep = active & ((trial[1] < value + 0.2 * length * slope) | (hidden & flatter))
         best = [
             np.where(_by_row(keep, new), new, old) for new, old in zip(trial, best, strict=True)

@@ -42,7 +42,7 @@ def test_two_processes_agree_with_one(tmp_path):
     command = [sys.executable, "-c", PROCESS, tmp_path, address]
     processes = [subprocess.Popen([*command, number]) for number in "01"]
     try:
-        assert [process.wait(300) for process in processes] == [0, 0]
+        assert [process.wait(120) for process in processes] == [0, 0]
     finally:
         for process in processes:
             process.kill()
@@ -57,22 +57,21 @@ def test_two_processes_agree_with_one(tmp_path):
 CHAINS = """
 import numpy as np, bayes_epca as be
 from bayes_epca.inference import device, nuts
-from tests.simulate import planted
 device.SPLIT_CELLS, used, transition = 0, set(), nuts.transition
 def spy(*arguments):
     state, statistics = transition(*arguments)
     used.update(statistics.devices())
     return state, statistics
 nuts.transition = spy
-X, theta = planted("poisson", 61, 12, 1, signal=0.7)
-fit = be.BayesianEPCA(1, "poisson").fit(X)
+rng = np.random.default_rng(0)
+theta = 1 + 0.6 * np.outer(rng.normal(size=61), rng.normal(size=12))
+fit = be.BayesianEPCA(1, "poisson").fit(rng.poisson(np.exp(theta)))
 lower, upper = fit.interval("natural")
-assert len(used) == 2 and fit.converged_ and np.mean((lower < theta) & (theta < upper)) > 0.8
+assert len(used) == 2 and fit.converged_, (used, fit.summary())
+assert np.mean((lower < theta) & (theta < upper)) > 0.8
 """
 
 
-def test_chains_spread_over_devices(pytestconfig):
+def test_chains_spread_over_devices():
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
-    subprocess.run(
-        [sys.executable, "-c", CHAINS], env=environment, cwd=pytestconfig.rootpath, check=True
-    )
+    subprocess.run([sys.executable, "-c", CHAINS], env=environment, check=True, timeout=120)

@@ -170,7 +170,7 @@ def test_a_bad_stored_cell_is_named(value, family, message):
 
 
 LARGE = """
-import resource, numpy as np, pytest, scipy.sparse, bayes_epca as be
+import numpy as np, pytest, scipy.sparse, bayes_epca as be
 rng, shape = np.random.default_rng(0), (30_000, 10_000)
 at = rng.integers(shape, size=(300_000, 2)).T
 X = scipy.sparse.coo_array((np.ones(300_000), tuple(at)), shape)
@@ -179,11 +179,11 @@ assert fit.fitted(rows=[3, 1], columns=slice(5)).shape == (2, 5)
 for dense in (fit.fitted, fit.impute, lambda: be.BayesianEPCA(1, "poisson").fit(X)):
     with pytest.raises(be.InputError, match="2.2 GiB"):
         dense()
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in KiB only on Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
 def test_a_large_sparse_table_is_never_dense():
     """Its cells would take 1.1 GiB even in float32."""
     done = subprocess.run([sys.executable, "-c", LARGE], capture_output=True, text=True)

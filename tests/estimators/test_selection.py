@@ -3,6 +3,7 @@ import pytest
 import scipy.stats
 
 import bayes_epca as be
+from bayes_epca.data.inputs import as_table
 from bayes_epca.estimators.holdout import cell_folds
 from tests.simulate import planted
 
@@ -26,8 +27,7 @@ def test_the_score_is_the_held_out_density_and_epsilon_is_searched():
     X = planted("poisson", 150, 30, 3, signal=0.6)[0]
     result = be.select_rank(be.BayesianEPCA(family="poisson"), X, [0, 3], epsilons=[0.03, 10])
     assert (result.best_rank, result.best_epsilon, len(result.table)) == (3, 0.03, 4)
-    folds, total = cell_folds(X.shape, 5, np.random.default_rng(0)), 0
-    for fold in range(5):
-        means = np.nanmean(np.where(folds == fold, np.nan, X), axis=0)
-        total += scipy.stats.poisson(means).logpmf(X)[folds == fold].sum()
+    total = 0
+    for rest in cell_folds(as_table(X), 5, np.random.default_rng(0)):
+        total += scipy.stats.poisson(rest.frame.mean()).logpmf(X)[rest.frame.isna()].sum()
     assert result.table["score"][0] == pytest.approx(total / X.size)
