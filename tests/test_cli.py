@@ -175,6 +175,7 @@ def test_arguments_become_options(message, expected):
     assert reworded(message) == (expected or message)
 
 
+@pytest.mark.slow
 def test_a_second_demo_takes_a_fresh_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "bayes-epca-demo").mkdir()
@@ -194,3 +195,14 @@ def test_an_unwritable_cache_does_not_matter(counts, monkeypatch):
     done = python(code)
     assert done.stdout == "2\n"
     assert "cache" not in done.stderr
+
+
+def test_a_variational_run_on_chosen_genes_keeps_a_checkpoint(counts, tmp_path):
+    options = ["--drop", "side", "--method", "vi", "--checkpoint", tmp_path / "c"]
+    complete = tmp_path / "complete.csv"
+    pd.read_csv(counts).dropna().to_csv(complete, index=False)
+    result = run("sample", complete, *POISSON, *options, "--genes", 4, "--out", tmp_path / "out")
+    assert "variational fit converged" in result.stdout and (tmp_path / "c").exists()
+    assert list(be.read(tmp_path / "out/loadings.csv").index) == list("abcd")
+    other = run("sample", complete, *POISSON, *options, "--out", tmp_path / "other")
+    assert other.exit_code == 1 and "other data or settings" in other.stderr

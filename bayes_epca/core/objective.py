@@ -133,14 +133,14 @@ def curvature(problem: Problem, factors: Factors, caution: Array) -> tuple[Array
 
     def visit(chunk: Problem, rows: Array) -> tuple[Array, Array]:
         partner = jnp.concatenate([rows[:, :k], rows[:, k + q :]], axis=1)
+        partner *= jnp.sqrt(chunk.row_weight)[:, None]
         by_row, by_column = 0.0, []
         for block, eta in chunk.predictors(rows, right):
             mass = cell_mass(chunk, block, eta, caution)
             own = chunk.part(block, right)[:, : k + q].astype(eta.dtype)
             by_row += block.family.row_information(eta, mass, own)
             information = mass * block.family.information(eta)
-            weight = chunk.row_weight.astype(eta.dtype)
-            by_column.append(weighted_grams(information.T * weight, partner.astype(eta.dtype)))
+            by_column.append(weighted_grams(information.T, partner.astype(eta.dtype)))
         return by_row, chunk.whole(by_column)
 
     return sweep(visit, problem, left)

@@ -89,7 +89,9 @@ class Fetched:
     def of(cls, stored: Stored, most_rows: int) -> "Fetched":
         token = next(_TOKENS)
         _BY_TOKEN[token] = stored
-        capacity = 1 << max(stored.most_nonzeros(most_rows) - 1, 0).bit_length()
+        # Rounded up to three binary digits, so that like tables share a program.
+        most = max(stored.most_nonzeros(most_rows), 1)
+        capacity = most + -most % (1 << max(most.bit_length() - 3, 0))
         numbers = np.arange(len(stored), dtype=np.int32)
         return cls(np.array(token), numbers, stored.base, stored.hidden, stored.gaps, capacity)
 

@@ -21,9 +21,10 @@ ROWS = "rows"
 Visit = Callable[[Problem, Any], tuple[Any, Any]]
 
 
-def most_rows(d: int) -> int:
-    """The most rows in a chunk of a table with d columns."""
-    cells = CHUNK_CELLS if jax.default_backend() == "cpu" else DEVICE_CHUNK_CELLS
+def most_rows(problem: Problem) -> int:
+    """The most rows in a chunk. Stored cells take larger ones, as each costs a call to the host."""
+    d, cells = problem.shape[1], CHUNK_CELLS * (4 if problem.stored else 1)
+    cells = cells if jax.default_backend() == "cpu" else DEVICE_CHUNK_CELLS
     return max(1, cells // d, min(FEWEST_ROWS, MOST_CHUNK_CELLS // d))
 
 
@@ -70,8 +71,8 @@ def sweep(visit: Visit, problem: Problem, per_row: Any, dense: bool = True) -> t
 
 
 def _on_one_device(visit: Visit, problem: Problem, per_row: Any, dense: bool) -> tuple[Any, Any]:
-    n, d = problem.shape
-    count = -(-n // most_rows(d))
+    n = problem.shape[0]
+    count = -(-n // most_rows(problem))
     size = -(-n // count)
     count = -(-n // size)
     if count == 1:

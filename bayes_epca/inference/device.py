@@ -64,7 +64,7 @@ def on_device(problem: Problem, dtype: type | None = None, mesh: Any = None) -> 
     """The fused form of the problem, ready for compiled programs. A mesh shares out its rows."""
     dtype, blocks = dtype or cell_dtype(problem), []
     for block in problem.blocks:
-        x = Fetched.of(block.x, sweep.most_rows(problem.shape[1])) if block.stored else block.x
+        x = Fetched.of(block.x, sweep.most_rows(problem)) if block.stored else block.x
         cast = _cast(block.replace(x=x, dispersion=None, digest=None), dtype)
         if mesh is not None and not block.stored:
             cast = cast.replace(x=_split(cast.x, mesh), weight=_split(cast.weight, mesh))
@@ -79,7 +79,11 @@ def _split(cells: np.ndarray | None, mesh: Any) -> Any:
     rows = np.minimum(np.arange(len(cells) + -len(cells) % mesh.size), len(cells) - 1)
     sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(sweep.ROWS))
     shape = len(rows), cells.shape[1]
-    return jax.make_array_from_callback(shape, sharding, lambda index: cells[rows[index[0]]])
+
+    def share(index: Any) -> np.ndarray:
+        return cells[rows[index[0]]]
+
+    return jax.make_array_from_callback(shape, sharding, share)
 
 
 @double
@@ -87,7 +91,8 @@ def put(tree: T) -> T:
     """Move what is on the host to the device, and leave what is already on devices there."""
     leaves, structure = jax.tree.flatten(tree)
     moved = iter(jax.device_put([x for x in leaves if not isinstance(x, jax.Array)]))
-    return structure.unflatten([x if isinstance(x, jax.Array) else next(moved) for x in leaves])
+    leaves = [x if isinstance(x, jax.Array) else next(moved) for x in leaves]
+    return jax.tree.unflatten(structure, leaves)
 
 
 def refreshed(device: Problem, problem: Problem) -> Problem:

@@ -58,7 +58,10 @@ def plain_nuts(problem):
     return mean_and_error(moments(theta[None]))
 
 
-@pytest.mark.parametrize("family", ["bernoulli", "binomial", "poisson"])
+@pytest.mark.parametrize(
+    "family",
+    [*(pytest.param(x, marks=pytest.mark.slow) for x in ("bernoulli", "binomial")), "poisson"],
+)
 @pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
 def test_plain_nuts_reaches_the_same_posterior(family):
     X = planted(family, 14, 6, signal=0.6, missing=0.05, seed=3)[0]

@@ -56,7 +56,7 @@ def tiny_pieces(monkeypatch):
     """Keep even these tables sparse, and cut them into several of every kind of piece."""
     for module, name, value in [
         (inputs, "SMALL_CELLS", 0), (inputs, "CELLS_PER_STORED", 0), (sparse, "PART", 70),
-        (sweep, "CHUNK_CELLS", 100), (sweep, "FEWEST_ROWS", 1), (problem, "PIECE_CELLS", 100),
+        (sweep, "CHUNK_CELLS", 30), (sweep, "FEWEST_ROWS", 1), (problem, "PIECE_CELLS", 100),
         (on_disk, "PIECE", 64),
     ]:  # fmt: skip
         monkeypatch.setattr(module, name, value)

@@ -113,6 +113,7 @@ def test_the_seed_decides_the_draws_and_a_short_run_says_what_to_try(case):
     assert not np.array_equal(runs[0].scores_, runs[2].scores_)
 
 
+@pytest.mark.slow
 def test_noise_and_ties_are_flagged(case):
     assert list(case[0].component_table()["distinct_from_noise"]) == [True, True]
     assert list(case[0].component_table()["too_close_to"]) == ["", ""]
@@ -144,9 +145,9 @@ def test_empty_lines_and_a_batch_of_zeros_converge():
     ("name", "family"),
     [
         ("house_votes84", "bernoulli"),
-        ("senate109", "bernoulli"),
-        ("rehnquist", "bernoulli"),
-        ("microbial", "poisson"),
+        pytest.param("senate109", "bernoulli", marks=pytest.mark.slow),
+        pytest.param("rehnquist", "bernoulli", marks=pytest.mark.slow),
+        pytest.param("microbial", "poisson", marks=pytest.mark.slow),
     ],
 )
 @pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")

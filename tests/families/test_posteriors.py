@@ -27,6 +27,7 @@ def check_methods(posterior, table):
         assert all(np.isfinite(cells).all() for cells in idata[group].data_vars.values())
 
 
+@pytest.mark.slow
 def test_ordinal_and_categorical_columns_together():
     ordinal, categorical = BY_NAME["ordinal"], BY_NAME["categorical"]
     colours = categorical.table.replace(dict(enumerate(["red", "green", "blue"]))).add_suffix("c")
@@ -37,6 +38,7 @@ def test_ordinal_and_categorical_columns_together():
     check_methods(posterior, table)
 
 
+@pytest.mark.slow
 def test_canonical_draws_stay_inside_the_domain_with_mixed_signs():
     case = BY_NAME["gamma-canonical"]
     posterior = sampled(case.family, case.table)

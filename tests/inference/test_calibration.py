@@ -68,7 +68,7 @@ def test_the_check_fails_without_the_short_factors_determinant(monkeypatch):
         forget()
 
 
-@pytest.mark.parametrize("family", ["poisson", "bernoulli"])
+@pytest.mark.parametrize("family", ["poisson", pytest.param("bernoulli", marks=pytest.mark.slow)])
 def test_default_intervals_cover(family):
     scenarios = ("missing", "weak", "surplus")
     shares = [coverage(family, scenario, seed)[0] for seed, scenario in enumerate(scenarios)]

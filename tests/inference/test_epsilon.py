@@ -19,7 +19,9 @@ def gain(estimator, X, seed):
     return np.mean(law(fitted).logpmf(X)[hidden] - law(means).logpmf(X)[hidden])
 
 
-@pytest.mark.parametrize("estimator", [be.EPCA, be.BayesianEPCA])
+@pytest.mark.parametrize(
+    "estimator", [be.EPCA, pytest.param(be.BayesianEPCA, marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize(
     ("name", "family"), [("house_votes84", "bernoulli"), ("spider", "poisson"), ("ants", "poisson")]
 )
