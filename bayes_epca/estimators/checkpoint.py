@@ -59,5 +59,5 @@ def _fingerprint(job: Any) -> str:
     arrays: dict[str, np.ndarray] = {}
     digest = hashlib.sha256(json.dumps(archive.pack(job, arrays)).encode())
     for array in arrays.values():
-        digest.update(np.ascontiguousarray(array))
+        digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

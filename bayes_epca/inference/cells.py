@@ -27,15 +27,12 @@ def slabs(
     it holds only those `columns`, or for a softmax all of its own.
     """
     (n, d), factors = problem.shape, draws.factors
-    kept = {
-        index: at if block.family.width == 1 and len(at) < len(block.columns) else None
-        for index, block in enumerate(problem.blocks)
-        if len(
-            at := np.flatnonzero(
-                np.isin(block.columns, np.arange(d) if columns is None else columns)
-            )
-        )
-    }
+    # For each block that is wanted: the places of its wanted columns, or None for all.
+    kept: dict[int, Any] = {}
+    for index, block in enumerate(problem.blocks):
+        wanted = np.isin(block.columns, np.arange(d) if columns is None else columns)
+        if wanted.any():
+            kept[index] = None if wanted.all() or block.family.width > 1 else np.flatnonzero(wanted)
     own = {
         i: problem.blocks[i].columns[slice(None) if at is None else at] for i, at in kept.items()
     }

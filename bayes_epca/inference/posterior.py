@@ -36,7 +36,7 @@ SLICE = 50
 TYPICAL_NUMBERS = 8_000_000
 
 #: Called with a stage's name and length. It returns the function to call after each draw.
-Progress = Callable[[str, int], Callable[[], object]]
+Progress = Callable[[str, int | None], Callable[[], object]]
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ class _Run:
             stage.window += 1
             self.keep()
         if self.kernel is None:
-            self._adapt(stage.adapted_to)
+            self._adapt(stage.adapted_to or stage.typical)
 
     def _adapt(self, typical: Draws) -> None:
         chart = adaptation.make_chart(self.problem, self.device, typical)

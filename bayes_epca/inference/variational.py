@@ -146,7 +146,8 @@ def approximate(
     widest = max(side.shape[-1] for side in precisions)
     pairs = max(4, 1 << (widest - 1).bit_length()) if np.prod(setup.problem.shape) < SMALL else 1
     noise: Any = [_fixed_noise(side.shape, pairs, rng) for side in precisions]
-    rounds, change, cells, descent, bends = 0, np.inf, None, None, setup.problem.free
+    rounds, change, descent, bends = 0, np.inf, None, setup.problem.free
+    before: np.ndarray | None = None
     if saved := setup.keeper.recall("variational"):
         rounds, mean, precisions, free = saved
         setup.problem = setup.problem.at_dispersions(free)
@@ -155,14 +156,12 @@ def approximate(
     while True:
         covariances: Any = tuple(damped_inverse(side, 1e-9) for side in precisions)
         steps = _scatter(_roots(covariances), noise, k)
-        before, cells = (
-            cells,
-            convergence.theta(setup.problem, _shifted(mean, steps), settings.seed),
-        )
+        cells = convergence.theta(setup.problem, _shifted(mean, steps), settings.seed)
         if before is not None:
             change = float(np.sqrt(np.mean((cells - before) ** 2) / cells.var(axis=0).mean()))
         if change < SETTLED or rounds >= MOST_ROUNDS:
             break
+        before = cells
         spreads = tuple(side[:, :k, :k].sum(axis=0) for side in covariances)
         descent = descent or _Means(setup.device, mean)
         descent.covariances, descent.extras = covariances, put((steps, spreads))

@@ -72,7 +72,8 @@ def model(estimator: Any) -> dict[str, str]:
 def _seen_cells(block: Block) -> int:
     if block.weight is None and not (block.stored and block.x.gaps):
         return int(np.prod(block.x.shape))
-    return sum(np.count_nonzero(p.cell_weights(np.ones(len(p.x)))) for _, p in block.pieces())
+    weights = (piece.cell_weights(np.ones(len(piece.x))) for _, piece in block.pieces())
+    return sum(int(np.count_nonzero(weight)) for weight in weights)
 
 
 def _families(fit: Fit) -> str:
