@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+# scanpy's UMAP spends far longer compiling than running, on a table as small as the notebook's.
+os.environ.setdefault("NUMBA_OPT", "0")
 
 # A core for each parallel worker: JAX's threads slow each other badly when they share cores.
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):

@@ -68,6 +68,7 @@ def test_gaussian_residuals_are_the_standardised_errors_of_the_chosen_rows():
     assert_allclose(residuals, (X - fit.fitted())[[7, 2]] / fit.dispersion_["scale"], atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_composition_with_missing_cells_is_judged_among_those_it_has():
     rng = np.random.default_rng(0)
     X = rng.multinomial(400, softmax(rng.normal(size=8)), size=100).astype(float)

@@ -76,6 +76,7 @@ def test_what_lies_under_a_mask_does_not_matter(family):
     assert np.diff(first, axis=0)[0, 0, 0] == pytest.approx(3.29 * estimator.scores_.std(), rel=0.3)
 
 
+@pytest.mark.slow
 def test_surplus_components_beside_covariates_are_finite_and_flagged():
     rng = np.random.default_rng(0)
     with warnings.catch_warnings():

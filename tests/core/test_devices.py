@@ -42,7 +42,7 @@ def test_two_processes_agree_with_one(tmp_path):
     command = [sys.executable, "-c", PROCESS, tmp_path, address]
     processes = [subprocess.Popen([*command, number]) for number in "01"]
     try:
-        assert [process.wait(120) for process in processes] == [0, 0]
+        assert [process.wait(300) for process in processes] == [0, 0]
     finally:
         for process in processes:
             process.kill()

@@ -80,7 +80,10 @@ def plain():
     return X, estimator, plain_nuts(estimator.prepare(X))
 
 
-@pytest.mark.parametrize(("strong", "transposed"), [(1, False), (2, False), (2, True)])
+@pytest.mark.parametrize(
+    ("strong", "transposed"),
+    [(1, False), pytest.param(2, False, marks=pytest.mark.slow), (2, True)],
+)
 def test_every_gauge_gives_the_posterior_of_plain_nuts(plain, strong, transposed, monkeypatch):
     """Plain NUTS has no strong component. With row effects, rows and columns are alike."""
     X, estimator, expected = plain

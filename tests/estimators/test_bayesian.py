@@ -5,6 +5,7 @@ import scipy.optimize
 import scipy.stats
 import xarray as xr
 from scipy.special import expit, logsumexp
+from sklearn.utils.estimator_checks import check_estimator
 
 import bayes_epca as be
 from bayes_epca.inference.convergence import arviz
@@ -174,3 +175,9 @@ def test_lsat6_agrees_with_the_two_parameter_logistic_model(table):
     gaps = (np.median(draws, axis=(0, 1)) - best) / draws.std(axis=(0, 1))
     assert np.abs(gaps).max() < 0.75
     assert np.abs(expit(np.median(draws, axis=(0, 1))[5:]) - expit(best[5:])).max() < 0.01
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learn_accepts_the_estimator():
+    check_estimator(be.BayesianEPCA(1, be.families.Gaussian(scale=1.0), method="vi", draws=20))

@@ -10,6 +10,7 @@ from tests.simulate import planted
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
 
 
+@pytest.mark.slow
 def test_a_planted_rank_is_found_and_noise_has_none():
     estimator, ranks = be.EPCA(family="poisson"), range(6)
     found = [

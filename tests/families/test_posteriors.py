@@ -51,6 +51,7 @@ def test_canonical_draws_stay_inside_the_domain_with_mixed_signs():
     check_methods(posterior, case.table)
 
 
+@pytest.mark.slow
 def test_a_custom_family():
     case = BY_NAME["from_log_partition"]
     posterior = sampled(case.family, case.table)
