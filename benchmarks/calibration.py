@@ -9,7 +9,6 @@ import sys
 import warnings
 
 import numpy as np
-import scipy.stats as stats
 from scipy.special import expit, gamma, softmax
 
 import bayes_epca as be
@@ -59,7 +58,7 @@ FAMILIES = {
         "beta",
         0,
         0.6,
-        lambda rng, eta: stats.beta.rvs(12 * expit(eta), 12 * expit(-eta), random_state=rng),
+        lambda rng, eta: np.minimum(rng.beta(12 * expit(eta), 12 * expit(-eta)), 1 - 1e-6),
     ),
     "continuous_bernoulli": ("continuous_bernoulli", 0, 3.5, _continuous_bernoulli),
     "ordinal": (

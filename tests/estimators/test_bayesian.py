@@ -180,4 +180,9 @@ def test_lsat6_agrees_with_the_two_parameter_logistic_model(table):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learn_accepts_the_estimator():
-    check_estimator(be.BayesianEPCA(1, be.families.Gaussian(scale=1.0), method="vi", draws=20))
+    weights = "A weighted row has one set of scores, where repeated rows would each have their own."
+    noise = "scores_ and transform average over different draws."
+    differs = {f"check_sample_weight_equivalence_on_{x}_data": weights for x in ("dense", "sparse")}
+    differs |= {f"check_transformer_{x}": noise for x in ("general", "data_not_an_array")}
+    estimator = be.BayesianEPCA(1, be.families.Gaussian(scale=1.0), method="vi", draws=20)
+    check_estimator(estimator, expected_failed_checks=differs)
