@@ -2,7 +2,7 @@
 
     python benchmarks/run.py [NAME …]
 
-With no names it runs them all, in about an hour on two cores. `peers/install.sh` builds the other
+With no names it runs them all, which takes hours on two cores. `peers/install.sh` builds the other
 tools' environments when they are first needed. BAYES_EPCA_DATA names the folder of real tables.
 """
 

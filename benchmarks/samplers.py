@@ -88,9 +88,8 @@ def report(runs):
 def general():
     """Default runs against nutpie and plain NumPyro: Θ, loadings, singular values."""
     for case in (
-        ("pbmc2k:600x300", "poisson", 5, True),
-        ("senate109", "bernoulli", 2, False),
         ("house_votes84", "bernoulli", 2, False),
+        ("pbmc2k:600x300", "poisson", 5, True),
     ):
         name, family, k, row_effect = case
         runs = {"ours": cold(ours, *case), "NumPyro": cold(plain_numpyro, *case)}

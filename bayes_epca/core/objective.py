@@ -100,6 +100,8 @@ def sums(problem: Problem, factors: Factors | None) -> Array:
             data = block.weigh(family.deviance(block.x, eta)) / 2
             best = chunk.baseline_predictor(block) if block.mu0 is None else family.predictor(mu0)
             prior = prior_loss(chunk, block, eta) - prior_loss(chunk, block, best)
+            # Fused into the sums, these are slower, and each chunk's temporaries stay in memory.
+            data, prior = jax.lax.optimization_barrier((data, prior))
             both += jnp.stack([total(chunk, data), total(chunk, prior)])
         return (), both
 
