@@ -40,6 +40,7 @@ def pooled(X, sides):
 def test_value_gradient_and_curvature_match_numpy_in_any_chunks(case, chunk_cells, monkeypatch):
     problem, factors, theta, X, sides = case
     monkeypatch.setattr(sweep, "CHUNK_CELLS", chunk_cells)
+    monkeypatch.setattr(sweep, "FEWEST_ROWS", 1)
     with jax.enable_x64(True):
         device = on_device(problem)
         value, slope = jax.jit(jax.value_and_grad(lambda f: objective(device, f)))(factors)
