@@ -26,14 +26,24 @@ def pytree(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
 
 
-def double(function: Callable[P, T]) -> Callable[P, T]:
-    """Run with float64 enabled and full float32 products, on this thread only."""
+def precise(function: Callable[P, T]) -> Callable[P, T]:
+    """Run with full float32 products: a GPU's or TPU's keep 10 bits of mantissa or fewer."""
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        # By default a GPU or TPU multiplies float32 matrices with 10 bits of mantissa or fewer.
-        precision = None if jax.default_backend() == "cpu" else "highest"
-        with jax.enable_x64(True), jax.default_matmul_precision(precision):
+        with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def double(function: Callable[P, T]) -> Callable[P, T]:
+    """Run precisely and with float64 enabled, on this thread only."""
+
+    @precise
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.enable_x64(True):
             return function(*args, **kwargs)
 
     return wrapped

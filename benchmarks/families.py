@@ -88,7 +88,10 @@ def gradient_seconds(problem, sampled):
     factors = problem.padded(problem.baseline)
     with jax.enable_x64(True):
         gradient = jax.jit(jax.value_and_grad(lambda x, data: objective(data, *x)))
-        arguments = jax.device_put((factors, problem.free if sampled else None)), on_device(problem)
+        arguments = (
+            jax.device_put((factors, problem.free if sampled else None)),
+            on_device(problem, sampled=sampled),
+        )
         return (
             min(
                 timeit.repeat(

@@ -92,7 +92,7 @@ def main(kind, folder, multiples):
     for name, X, options, rank in tables:
         hidden = np.random.default_rng(1).random(X.shape) < 0.1
         template = be.EPCA(rank, tol=1e-5, **options)
-        seen = template._encode(as_table(np.where(hidden, np.nan, X)), encoding.Sides(), None)[1]
+        seen = template._encode(np.where(hidden, np.nan, X))[-1]
         setup = template._setup(seen, rank)
         found = evidence(setup.problem, setup.spectrum)
         # A huge ε gives the no-component model, with the programs that are already compiled.

@@ -8,7 +8,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from bayes_epca._jax import Array
+from bayes_epca._jax import Array, precise
 from bayes_epca.core import measure
 from bayes_epca.core.objective import Free, family_at, objective, prior_loss
 from bayes_epca.core.problem import Factors, Problem
@@ -56,6 +56,7 @@ def observe(problem: Problem, scores: Array, loadings: Array) -> None:
     _complete(jax.tree.map(jnp.asarray, problem), scores, loadings, loadings.T[:, :0], None)
 
 
+@precise
 def _on_frames(problem: Problem, gauge: measure.Gauge | None) -> tuple[Array, Array, Array]:
     """Scores, loadings, and the column factor that the loadings are built from."""
     (n, d), k = problem.shape, problem.n_components
@@ -73,6 +74,7 @@ def _on_frames(problem: Problem, gauge: measure.Gauge | None) -> tuple[Array, Ar
     )
 
 
+@precise
 def _complete(
     problem: Problem, scores: Array, loadings: Array, columns: Array, gauge: measure.Gauge | None
 ) -> None:
@@ -111,6 +113,7 @@ def sample_dispersions(problem: Problem) -> Free:
     return tuple(sites)
 
 
+@precise
 def add_objective(problem: Problem, factors: Factors, free: Free | None = None) -> None:
     """Add the likelihood and the conjugate prior: together, minus the EPCA objective.
 

@@ -25,10 +25,19 @@ def family_at(block: Block, free: Array) -> Family:
 
 
 def data_loss(block: Block, eta: Array, free: Array = None) -> Array:
-    """(n, m): the negative log likelihood, up to terms that stay constant."""
+    """(n, m): the negative log likelihood, less constants and the terms in `tallied_loss`."""
     family = family_at(block, free)
     loss = family.weight * family.loss(eta, family.statistic(block.x))
-    return block.weigh(loss if free is None else loss - family.log_base(block.x))
+    return block.weigh(loss if free is None or block.tally else loss - family.log_base(block.x))
+
+
+def tallied_loss(problem: Problem, free: Free) -> Array:
+    """The terms in the dispersions and x alone, for the blocks that have few different values."""
+    return -sum(
+        jnp.sum(block.tally[1] * block.family_at(u).log_base(block.tally[0]))
+        for block, u in zip(problem.blocks, free, strict=True)
+        if block.tally and u is not None
+    )
 
 
 def prior_loss(problem: Problem, block: Block, eta: Array) -> Array:
@@ -49,7 +58,8 @@ def row_losses(problem: Problem, left: Array, right: Array, free: Free | None = 
 
 def objective(problem: Problem, factors: Factors, free: Free | None = None) -> Array:
     """The objective up to a constant. Its value and gradient take one pass over the table."""
-    return _fused(problem, *factors.sides(problem), free)
+    cells = _fused(problem, *factors.sides(problem), free)
+    return cells + tallied_loss(problem, free) if free else cells
 
 
 def _chunk_loss(left: Array, right: Array, free: Free | None, chunk: Problem) -> Array:

@@ -97,6 +97,8 @@ class Block:
     log_unit: Array = None
     dispersion: Dispersion | None = None  # None if nothing is estimated
     digest: Digest | None = None  # for a stored block
+    #: On a device: the (l, 1) different values and their (l, m) total weights, if they are few.
+    tally: tuple[Array, Array] | None = dataclasses.field(default=None, metadata={"saved": False})
 
     def weigh(self, cells: Array) -> Array:
         return cells if self.weight is None else self.weight * cells
@@ -122,6 +124,11 @@ class Block:
     @property
     def stored(self) -> bool:
         return isinstance(self.x, Stored | Fetched)
+
+    @property
+    def complete(self) -> bool:
+        """Whether every cell is observed, with weight 1."""
+        return self.weight is None and not (self.stored and self.x.gaps)
 
     def map_rows(self, take: Callable[[Array], Array]) -> Self:
         """On the host, the rows of a stored block come back dense."""

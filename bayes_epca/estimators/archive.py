@@ -39,6 +39,7 @@ from bayes_epca.io.atomic import atomic_path
 VERSION = 1
 
 # A file names these classes and their fields. Renaming one needs a new VERSION and a migration.
+# So does adding a saved field to `Problem` or its parts: a checkpoint holds their fingerprint.
 _CLASSES = {
     cls.__name__: cls
     for cls in (
@@ -114,7 +115,8 @@ def pack(value: Any, arrays: dict[str, Any]) -> Any:
     if isinstance(value, pd.Timestamp):
         return {"type": "time", "value": value.isoformat()}
     if dataclasses.is_dataclass(value) and type(value) in _CLASSES.values():
-        fields = {f.name: pack(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
+        names = [f.name for f in dataclasses.fields(value) if f.metadata.get("saved", True)]
+        fields = {name: pack(getattr(value, name), arrays) for name in names}
         return {"type": type(value).__name__, "fields": fields}
     if isinstance(value, Family):
         return {"type": "custom_family", "name": value.name}

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from bayes_epca.core.problem import Problem
 from bayes_epca.errors import InputError
+from bayes_epca.inference.posterior import Settings
 
 
 def is_auto(value: Any) -> bool:
@@ -42,6 +43,22 @@ def seed(random_state: Any) -> int:
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(1 << 31))
     return whole("random_state", random_state, 0)
+
+
+def sampling(
+    chains: Any, draws: Any, warmup: Any, accept: Any, depth: Any, state: Any, allow_auto: bool
+) -> Settings:
+    def left(value: Any) -> bool:
+        return allow_auto and is_auto(value)
+
+    return Settings(
+        whole("chains", chains, 1),
+        None if left(draws) else whole("draws", draws, 8),
+        None if left(warmup) else whole("warmup", warmup, 0),
+        None if left(accept) else real("target_accept", accept, 0, 1),
+        whole("max_tree_depth", depth, 1, 20),
+        seed(state),
+    )
 
 
 def greatest_rank(problem: Problem) -> int:

@@ -71,12 +71,15 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         return dataclasses.replace(fit.mapped(metric.backward, problem), metric=metric)
 
     def _encode(
-        self, table: Table, sides: Sides, column_covariates: Any
-    ) -> tuple[Encoding, Problem]:
+        self, X: Any, column_covariates: Any = None, layer: str | None = None, **given: Any
+    ) -> tuple[Table, Sides, Encoding, Problem]:
+        """`fit`'s arguments as a checked table with its side inputs, and the problem they pose."""
         if not arguments.is_auto(self.epsilon):
             arguments.real("epsilon", self.epsilon, 0, np.inf, closed=True)
-        return encoding.build(
-            table, sides, column_covariates, family=self.family, standardize=bool(self.standardize),
+        table, sides = as_table(X, layer), Sides(**given).resolved(X)
+        traits = annotation(X, "var", column_covariates)
+        return table, sides, *encoding.build(
+            table, sides, traits, family=self.family, standardize=bool(self.standardize),
             intercept=bool(self.fit_intercept), row_effect=bool(self.row_effect), mu0=self.mu0,
         )  # fmt: skip
 
@@ -106,10 +109,11 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
 
         The run keeps its state in the file `checkpoint`, and resumes from it if it exists.
         """
-        sides = Sides(sample_weight, cell_weight, offset, row_covariates).resolved(X)
-        table = as_table(X, layer)
+        table, _, coding, problem = self._encode(
+            X, column_covariates, layer, sample_weight=sample_weight, cell_weight=cell_weight,
+            offset=offset, row_covariates=row_covariates,
+        )  # fmt: skip
         metric = checked_metric(table, row_metric, column_metric)
-        coding, problem = self._encode(table, sides, annotation(X, "var", column_covariates))
         early = hints.about_layers(problem, X, layer)
         for note in early:
             warnings.warn(note, ModelWarning, stacklevel=2)
@@ -137,11 +141,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         It takes `fit`'s keywords. Dispersions are at their no-component estimates; `problem_` has
         the fitted ones.
         """
-        table, traits = (
-            as_table(X, sides.pop("layer", None)),
-            annotation(X, "var", column_covariates),
-        )
-        problem = self._encode(table, Sides(**sides).resolved(X), traits)[1]
+        problem = self._encode(X, column_covariates, **sides)[-1]
         setup = self._setup(problem, arguments.rank(self.n_components, problem))
         return baseline.with_open_lines(encoding.densified(setup.problem, "The table"))
 
@@ -231,13 +231,9 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         fit = self._fitted
         table, problem = (fit.table(), fit.problem) if X is None else self._new_rows(X, **sides)
         check_dense(problem.shape, "The result", "Pass fewer rows at a time")
-        draws, schema = (
-            fit.thinned() if X is None else self._row_draws(problem),
-            fit.encoding.schema,
-        )
-        return outputs.fill(
-            schema, problem, table, outputs.mean_cells(schema, problem, draws, "mean")
-        )
+        draws = fit.thinned() if X is None else self._row_draws(problem)
+        guesses = outputs.mean_cells(fit.encoding.schema, problem, draws, "mean")
+        return outputs.fill(fit.encoding.schema, problem, table, guesses)
 
     def _row_draws(self, problem: Problem) -> Draws:
         """What predictions for new rows average over."""
@@ -267,7 +263,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         Covariates' effects are left out. `columns` are positions; a posterior gives its mean.
         """
         fit = self._fitted
-        chosen = np.arange(fit.problem.shape[1])[slice(None) if columns is None else columns]
+        chosen = outputs.positions(fit.problem.shape[1], columns, "columns")
         roots = reading.correlation_roots(fit.thinned(200).factors, fit.problem.row_weight, chosen)
         stacked, labels = roots.reshape(-1, len(chosen)), self.column_labels_[chosen]
         return pd.DataFrame(stacked.T @ stacked / len(roots), labels, labels)
@@ -311,7 +307,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         """Write the fit into the AnnData that it came from, or one with more genes.
 
         The scores go to `obsm["X_epca"]`, the loadings to `varm["epca_loadings"]`, with zeros for
-        genes that were left out, and the settings and shares to `uns["epca"]`.
+        genes that were left out, and the settings and deviances to `uns["epca"]`.
         """
         single_cell.annotate(self, adata, key, overwrite)
 

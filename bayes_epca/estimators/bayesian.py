@@ -84,17 +84,8 @@ class BayesianEPCA(BaseEPCA):
     def _settings(self) -> posterior.Settings:
         if self.method not in ("nuts", "vi"):
             raise InputError(f"Unknown method {self.method!r}. Choose 'nuts' or 'vi'.")
-        auto = arguments.is_auto
-        return posterior.Settings(
-            arguments.whole("chains", self.chains, 1),
-            None if auto(self.draws) else arguments.whole("draws", self.draws, 8),
-            None if auto(self.warmup) else arguments.whole("warmup", self.warmup, 0),
-            None
-            if auto(self.target_accept)
-            else arguments.real("target_accept", self.target_accept, 0, 1),
-            arguments.whole("max_tree_depth", self.max_tree_depth, 1, 20),
-            arguments.seed(self.random_state),
-        )
+        names = "chains", "draws", "warmup", "target_accept", "max_tree_depth", "random_state"
+        return arguments.sampling(*(getattr(self, name) for name in names), allow_auto=True)
 
     def _point_estimator(self, **changes: Any) -> EPCA:
         shared = self.get_params().keys() & EPCA().get_params().keys()
@@ -102,7 +93,8 @@ class BayesianEPCA(BaseEPCA):
         return EPCA(**settings).set_params(epsilon="auto").set_params(**changes)
 
     def _setup(self, problem: Problem, rank: int) -> Setup:
-        setup = Setup(problem.replace(n_components=rank), arguments.seed(self.random_state))
+        seed = arguments.seed(self.random_state)
+        setup = Setup(problem.replace(n_components=rank), seed, sampled=True)
         automatic = arguments.is_auto(self.epsilon)
         setup.set_epsilon(epsilon_rules.for_posterior if automatic else float(self.epsilon))
         return setup
@@ -140,8 +132,11 @@ class BayesianEPCA(BaseEPCA):
         with arguments.progress_bars(self.progress) as stage:
             start = fitting.pilot(setup, stage("finding the mode", None))
             setup.problem = baseline.with_open_lines(setup.problem)
-            infer = posterior.sample if by_nuts else variational.approximate
-            result = infer(setup, start, settings, stage)
+            if by_nuts:
+                first = variational.sampler_start(setup, start, settings, stage)
+                result = posterior.sample(setup, first, settings, stage)
+            else:
+                result = variational.approximate(setup, start, settings, stage)
 
         mean, sampled = result.draws.mean(), setup.problem
         point, setup.problem = mean.factors, sampled.at_dispersions(mean.free)
@@ -214,7 +209,7 @@ class BayesianEPCA(BaseEPCA):
             )
             return lower, upper
         if kind == "residual_correlation":
-            chosen = np.arange(fit.problem.shape[1])[slice(None) if columns is None else columns]
+            chosen = outputs.positions(fit.problem.shape[1], columns, "columns")
             roots = reading.correlation_roots(fit.thinned().factors, fit.problem.row_weight, chosen)
             lower, upper = np.stack(
                 [bounds(root[:, None] @ roots)[:, 0] for root in roots.T.swapaxes(1, 2)], axis=1

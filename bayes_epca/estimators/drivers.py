@@ -22,7 +22,6 @@ from bayes_epca.estimators import arguments, idata
 from bayes_epca.inference import any_model, axes, convergence
 from bayes_epca.inference.any_model import Bound
 from bayes_epca.inference.device import on_device, put
-from bayes_epca.inference.posterior import Settings
 
 #: Only the product of these sites is identified.
 FACTOR_SITES = ("scores", "loadings", "row_factor", "column_factor", "core")
@@ -99,11 +98,9 @@ def run_nuts(
     `loadings` are judged by their product and its singular values. `dims` names each site's axes
     and `coords` labels them, as in ArviZ.
     """
-    settings = Settings(
-        arguments.whole("chains", chains, 1), arguments.whole("draws", draws, 8),
-        arguments.whole("warmup", warmup, 0), arguments.real("target_accept", target_accept, 0, 1),
-        arguments.whole("max_tree_depth", max_tree_depth, 1, 20), arguments.seed(random_state),
-    )  # fmt: skip
+    settings = arguments.sampling(
+        chains, draws, warmup, target_accept, max_tree_depth, random_state, allow_auto=False
+    )
     bound, arrays, position, _ = _bind(model, args, start, settings.seed)
     with arguments.progress_bars(progress) as stage:
         positions, statistics = any_model.sample(bound, arrays, position, settings, stage)

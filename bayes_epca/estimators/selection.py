@@ -10,8 +10,6 @@ import pandas as pd
 
 from bayes_epca.core.problem import Factors
 from bayes_epca.data import encoding
-from bayes_epca.data.encoding import Sides
-from bayes_epca.data.inputs import annotation, as_table
 from bayes_epca.errors import InputError
 from bayes_epca.estimators import arguments, holdout
 from bayes_epca.estimators.base import BaseEPCA
@@ -53,8 +51,7 @@ def select_rank(
     A `BayesianEPCA` is searched with its point estimate, at the point estimate's default ε.
     """
     template = estimator._point_estimator()
-    table, given = as_table(X, sides.pop("layer", None)), Sides(**sides).resolved(X)
-    coding, full = template._encode(table, given, annotation(X, "var", column_covariates))
+    table, given, coding, full = template._encode(X, column_covariates, **sides)
     ranks = range(min(8, arguments.greatest_rank(full)) + 1) if ranks is None else ranks
     # Strongest axes first, so each fit starts from the leading axes of the one before.
     descending = sorted({arguments.rank(rank, full) for rank in ranks}, reverse=True)

@@ -313,10 +313,6 @@ class InverseGaussian(HalfLine):
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         # The shape has the units of x, so the columns pool their ratios to these guesses.
         guesses = column_means(x, weight) / _log_variances(x, weight)
-        if not self.per_column:
-            return Dispersion.pooled(guesses, per_column=False).unless_constant(
-                column_variances(x, weight)
-            )
-        return Dispersion(guesses, np.zeros((len(guesses), 1))).unless_constant(
-            column_variances(x, weight)
-        )
+        own = Dispersion(guesses, np.zeros((len(guesses), 1)))
+        found = own if self.per_column else Dispersion.pooled(guesses, per_column=False)
+        return found.unless_constant(column_variances(x, weight))

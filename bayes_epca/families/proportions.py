@@ -157,6 +157,4 @@ class Beta(Family):
         mean, variance = column_means(x, weight), column_variances(x, weight)
         precision = mean * (1 - mean) / np.maximum(variance, 1e-300) - 1
         guesses = np.where(variance > 1e-20, precision + 0.1, 10)
-        return Dispersion.pooled(guesses, self.per_column).unless_constant(
-            column_variances(x, weight)
-        )
+        return Dispersion.pooled(guesses, self.per_column).unless_constant(variance)

@@ -15,6 +15,7 @@ from bayes_epca.core.problem import Problem
 from bayes_epca.inference import nuts
 from bayes_epca.inference.minimiser import Minimiser
 from bayes_epca.inference.posterior import Progress, Settings
+from bayes_epca.inference.whitening import stretched
 
 #: The shares of warm-up after which the whitening is chosen again. One chain runs the first three.
 WINDOWS, ALONE = (0.05, 0.1, 0.15, 0.25, 0.3, 0.15), 3
@@ -92,13 +93,10 @@ class Stretch:
     stretches: Array  # (DIRECTIONS,) each direction's scale, less 1
 
     def push(self, z: Array) -> Array:
-        return self.scales * self._along(z)
+        return self.scales * stretched(z, self.directions, self.stretches)
 
     def pull(self, gradient: Array) -> Array:
-        return self._along(self.scales * gradient)
-
-    def _along(self, z: Array) -> Array:
-        return z + (self.stretches * (self.directions @ z)) @ self.directions
+        return stretched(self.scales * gradient, self.directions, self.stretches)
 
 
 def _power(matrix: np.ndarray, power: float) -> np.ndarray:

@@ -103,12 +103,8 @@ def fit_baseline(problem: Problem, device: Problem, smoothing: Smoothing) -> Fac
 
     start, block = pooled, problem.blocks[0]
     if problem.row_effect and len(problem.blocks) == 1 and problem.intercept and not has_offset:
-        whole = block.weight is None and not (block.stored and block.x.gaps)
-        if (
-            block.family.exponential
-            and whole
-            and len(pooled.column_coef) + pooled.row_coef.shape[1] == 2
-        ):
+        levels = len(pooled.column_coef) + pooled.row_coef.shape[1]
+        if block.family.exponential and block.complete and levels == 2:
             return _independence(problem, np.exp(smoothing.levels))
         row_coef = np.zeros_like(pooled.row_coef)
         sums, counts = block.by_row()

@@ -7,11 +7,13 @@ import numpy as np
 
 from bayes_epca._jax import T, double
 from bayes_epca.core import sweep
-from bayes_epca.core.problem import Problem
+from bayes_epca.core.problem import Block, Problem
 from bayes_epca.core.stored import Fetched
 
 #: Below this many cells, float64 costs little and gives the most exact answers.
 SINGLE_PRECISION_CELLS = 150_000
+#: The same for a posterior, which takes far more gradients and has Monte Carlo error anyway.
+SINGLE_PRECISION_SAMPLED_CELLS = 5000
 #: The most rounding noise, in units of log density, for which cells are computed in float32.
 TOLERABLE_NOISE = 0.1
 #: From this many cells, several devices share the rows.
@@ -23,10 +25,11 @@ def spread_rows(n: int, count: int) -> np.ndarray:
     return np.flatnonzero(np.arange(n) // -(-count // 64) % max(1, n // count) == 0)
 
 
-def cell_dtype(problem: Problem) -> type:
+def cell_dtype(problem: Problem, sampled: bool = False) -> type:
     """float32 for a large table, unless its values are so large that rounding would show."""
     n, d = problem.shape
-    if n * d < SINGLE_PRECISION_CELLS or not all(f.single_precision for f in problem.families):
+    fewest = SINGLE_PRECISION_SAMPLED_CELLS if sampled else SINGLE_PRECISION_CELLS
+    if n * d < fewest or not all(f.single_precision for f in problem.families):
         return np.float64
     for block in problem.blocks:
         # A measurement very near the edge of its support would round onto it.
@@ -60,16 +63,31 @@ def row_mesh(problem: Problem) -> Any:
 
 
 @double
-def on_device(problem: Problem, dtype: type | None = None, mesh: Any = None) -> Problem:
+def on_device(
+    problem: Problem, dtype: type | None = None, mesh: Any = None, sampled: bool = False
+) -> Problem:
     """The fused form of the problem, ready for compiled programs. A mesh shares out its rows."""
-    dtype, blocks = dtype or cell_dtype(problem), []
+    dtype, blocks = dtype or cell_dtype(problem, sampled), []
     for block in problem.blocks:
         x = Fetched.of(block.x, sweep.most_rows(problem)) if block.stored else block.x
         cast = _cast(block.replace(x=x, dispersion=None, digest=None), dtype)
         if mesh is not None and not block.stored:
             cast = cast.replace(x=_split(cast.x, mesh), weight=_split(cast.weight, mesh))
-        blocks.append(cast.replace(dispersion=block.dispersion))
+        tally = _tally(block, problem.row_weight) if sampled else None
+        blocks.append(cast.replace(dispersion=block.dispersion, tally=tally))
     return put(problem.replace(blocks=tuple(blocks), fused=True, mesh=mesh))
+
+
+def _tally(block: Block, row_weight: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Counts repeat, and their log-gammas are most of the cost of a negative binomial's size."""
+    if block.dispersion is None or block.stored or not block.family.discrete:
+        return None
+    values, (n, m) = np.unique(block.x), block.x.shape
+    if n * m < SINGLE_PRECISION_SAMPLED_CELLS or len(values) > n / 2:
+        return None
+    weights = np.zeros((len(values), m))
+    np.add.at(weights, (values.searchsorted(block.x), np.arange(m)), block.cell_weights(row_weight))
+    return values[:, None], weights
 
 
 def _split(cells: np.ndarray | None, mesh: Any) -> Any:

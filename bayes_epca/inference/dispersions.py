@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayes_epca._jax import Array, compiled
-from bayes_epca.core.objective import Free, cell_mass, data_loss, family_at
+from bayes_epca.core.objective import Free, cell_mass, data_loss, family_at, tallied_loss
 from bayes_epca.core.problem import Factors, Problem
 from bayes_epca.core.sweep import sweep, total
 from bayes_epca.inference.mode import curvature, damped_inverse
@@ -46,11 +46,13 @@ def _gradient(problem: Problem, factors: Factors, covariances: Any, free: Free) 
     def visit(chunk: Problem, rows: tuple[Array, Array]) -> tuple[Any, Free]:
         return (), jax.grad(adjusted)(free, chunk, *rows)
 
+    def once(free: Free) -> Array:
+        pairs = zip(problem.blocks, free, strict=True)
+        priors = [block.dispersion.log_prior(u) for block, u in pairs if block.dispersion]
+        return tallied_loss(problem, free) - sum(priors)
+
     slopes = sweep(visit, problem, (left, covariances[0]))[1]
-    return tuple(
-        None if block.dispersion is None else slope - jax.grad(block.dispersion.log_prior)(u)
-        for block, slope, u in zip(problem.blocks, slopes, free, strict=True)
-    )
+    return jax.tree.map(jnp.add, slopes, jax.grad(once)(free))
 
 
 def _forms(matrices: Array, vectors: Array, like: Array) -> Array:

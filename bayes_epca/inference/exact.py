@@ -19,8 +19,7 @@ def is_pca(problem: Problem) -> bool:
     return (
         len(problem.blocks) == 1
         and block.family.quadratic
-        and block.weight is None
-        and not (block.stored and block.x.gaps)
+        and block.complete
         and np.size(block.family.weight) == 1
     )
 

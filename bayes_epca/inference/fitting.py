@@ -36,23 +36,24 @@ EpsilonRule = Callable[[Problem, Spectrum], float]
 class Held:
     """A problem on the host, with one copy of its cells on the device once they are needed."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, sampled: bool = False) -> None:
+        self.problem, self.sampled = problem, sampled
         self._device: Problem | None = None
 
     @property
     def device(self) -> Problem:
         """The problem as it now stands."""
-        device = self._device or on_device(self.problem, mesh=row_mesh(self.problem))
-        self._device = refreshed(device, self.problem)
+        problem = self.problem
+        device = self._device or on_device(problem, mesh=row_mesh(problem), sampled=self.sampled)
+        self._device = refreshed(device, problem)
         return self._device
 
 
 class Setup(Held):
     """A problem with its no-component model fitted."""
 
-    def __init__(self, problem: Problem, seed: int) -> None:
-        super().__init__(problem := _with_settled_dispersions(problem, seed))
+    def __init__(self, problem: Problem, seed: int, sampled: bool = False) -> None:
+        super().__init__(problem := _with_settled_dispersions(problem, seed), sampled)
         self.seed, self.keeper = seed, Keeper()
         self._spectrum: Spectrum | None = None
         #: Column levels that the components must carry, in a model with no intercepts.
@@ -241,8 +242,10 @@ def partial_deviances(problem: Problem, factors: Factors) -> np.ndarray:
     held, k, found = Held(problem), factors.rank, []
     for rank in range(k - 1, 0, -1):
         factors = axes.turn(factors, np.diag(np.arange(k) < rank) * 1.0)
-        if not exact.applies(problem) and np.isfinite(sums(held.device, factors).sum()):
-            descent = Descent(held.device, factors, levels_only=True)
+        descent = (
+            None if exact.applies(problem) else Descent(held.device, factors, levels_only=True)
+        )
+        if descent and np.isfinite(descent.level or 0.0):
             # Each pass over a large table is costly, and a share is read to three figures.
             descent.run(DEFAULT_TOL if np.prod(problem.shape) < 1e7 else 1e-2, 200)
             factors = descent.factors

@@ -1,7 +1,7 @@
 """Preconditioned L-BFGS as a NumPyro optimiser, with one gradient for each update."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,18 @@ MEMORY = 12
 #: With more parameters than this, past steps are kept in float32, and down to 5 of them.
 LARGE = 500_000
 SUFFICIENT_DECREASE = 1e-4
+#: Each kept step gives the next this much more slack. A rejected one takes it all back.
+LOOSENING = 1.1
+
+
+class Geometry(Protocol):
+    """What is known of a loss. Arguments and results are shaped like the parameters."""
+
+    def precondition(self, gradient: Any) -> Any:
+        """An approximate Newton step."""
+
+    def rein(self, step: Any, slack: Array) -> Any:
+        """The step, with any parts cut back that go past `slack` times a safe length."""
 
 
 class Search(NamedTuple):
@@ -30,6 +42,7 @@ class Search(NamedTuple):
     inverse_products: Array  # (memory,) 1 / (move · change), or 0 for an empty slot
     newest: Array
     promise: Array  # the decrease that the quadratic model still expects
+    slack: Array  # see `Geometry.rein`
 
 
 class LBFGS(Minimize):
@@ -39,15 +52,12 @@ class LBFGS(Minimize):
     and a new line is chosen; otherwise the step shrinks. So the loss never rises by more than
     `noise`, its relative rounding error, and a non-finite loss is never kept.
 
-    `precondition` maps a gradient to an approximate Newton step, both shaped like the parameters.
-    Without one, the curvature along the newest step sets the scale.
+    With no `geometry`, the curvature along the newest step sets the scale.
     """
 
-    def __init__(
-        self, precondition: Callable[[Any], Any] | None = None, noise: Array = 1e-15
-    ) -> None:
+    def __init__(self, geometry: Geometry | None = None, noise: Array = 1e-15) -> None:
         super().__init__()
-        self.precondition, self.noise = precondition, noise
+        self.geometry, self.noise = geometry, noise
 
     def init(self, params: Any) -> tuple[Array, Search]:
         size = sum(leaf.size for leaf in jax.tree.leaves(params))
@@ -59,7 +69,7 @@ class LBFGS(Minimize):
         unknown, zero = np.array(np.inf), np.array(0)
         return zero, Search(
             params, unknown, vector, vector, np.array(0.0), ring, ring, np.zeros(memory), zero,
-            unknown,
+            unknown, np.array(1.0),
         )  # fmt: skip
 
     def get_params(self, state: tuple[Array, Search]) -> Any:
@@ -102,17 +112,20 @@ class LBFGS(Minimize):
             changes=store(old.changes, gradient - old.gradient),
             inverse_products=store(old.inverse_products, 1 / product),
             newest=newest,
+            slack=jnp.where(keep, jnp.minimum(LOOSENING * old.slack, 1e6), 1.0),
         )
-        if (precondition := self.precondition) is None:
-            newton = _two_loop(new, lambda x: _usual_scale(new) * x)
+        if (geometry := self.geometry) is None:
+            newton = reined = _two_loop(new, lambda x: _usual_scale(new) * x)
         else:
-            newton = _two_loop(new, lambda x: ravel_pytree(precondition(unravel(x)))[0])
+            newton = _two_loop(new, lambda x: ravel_pytree(geometry.precondition(unravel(x)))[0])
+            reined = ravel_pytree(geometry.rein(unravel(newton), new.slack))[0]
+            reined = jnp.where(new.gradient @ reined > 0, reined, newton)
         # The least point of the parabola through what is known, within safe limits.
         shrink = jnp.nan_to_num(-slope / (2 * (value - old.value - slope)))
         # Without curvature along the line, the step was too timid.
         stretch = jnp.where(learn | (old.step == 0), 1.0, 2 * old.step)
         new = new._replace(
-            direction=jnp.where(keep, -newton, old.direction),
+            direction=jnp.where(keep, -reined, old.direction),
             step=jnp.where(keep, stretch, old.step * jnp.clip(shrink, 0.1, 0.5)),
             promise=new.gradient @ newton / 2,
         )

@@ -15,7 +15,7 @@ from bayes_epca._jax import Array, double
 from bayes_epca.core.models import TRACING
 from bayes_epca.core.problem import Problem
 from bayes_epca.errors import InputError
-from bayes_epca.inference.lbfgs import LBFGS, Search, restart
+from bayes_epca.inference.lbfgs import LBFGS, Geometry, Search, restart
 
 SUFFIX = "_auto_loc"
 #: Progress is judged over this many updates.
@@ -29,12 +29,10 @@ Tick = Callable[[], object]
 class Minimiser:
     """The host's side of the optimiser: it refreshes the preconditioner, and stops.
 
-    A subclass gives `model` and its `arguments`, and may give a preconditioner.
+    A subclass gives `model` and its `arguments`, and may give a `geometry`.
     """
 
     model: Callable[..., None]
-    #: A function of `_inverse_blocks()` and a gradient.
-    precondition: Any = None
 
     def __init__(self, sites: dict[str, Any], problem: Problem | None, level: float | None) -> None:
         """`sites` are unconstrained. `level` is the objective there, if it is not the loss."""
@@ -52,13 +50,14 @@ class Minimiser:
     def arguments(self) -> tuple[Any, ...]:
         raise NotImplementedError
 
-    def _inverse_blocks(self) -> tuple[Array, ...]:
-        return ()
+    def geometry(self) -> Geometry | None:
+        """At the present point, as a pytree."""
+        return None
 
     def restart(self) -> None:
         """Carry on from the same point, with the same memory, though the loss has changed."""
         self.search, self.since = restart(self.search), len(self.trace)
-        self.blocks: Any = None
+        self.known: Geometry | None = None
         self.level = self.trace[-1] if self.trace else self.level
         # The loss differs from the objective by a constant, which the next update shows.
         self.shift: float | None = None
@@ -81,11 +80,9 @@ class Minimiser:
         refresh = len(self.trace) + 3
         while (steps := len(self.trace)) < max_iter:
             if steps >= refresh:
-                self.blocks, refresh = None, steps + min(4 + steps // 4, STALEST)
-            self.blocks = self.blocks or self._inverse_blocks()
-            self.search = _update(
-                self.model, self.precondition, self.search, self.arguments, self.blocks, self.noise
-            )
+                self.known, refresh = None, steps + min(4 + steps // 4, STALEST)
+            self.known = self.known or self.geometry()
+            self.search = _update(self.model, self.search, self.arguments, self.known, self.noise)
             value, promise = float(self.search.value), float(self.search.promise)
             if not np.isfinite(value + promise):
                 raise InputError(
@@ -100,7 +97,7 @@ class Minimiser:
             scale = self.scale
             self.remaining = max(recent[0] - recent[-1], promise) / scale
             # Only a preconditioned promise can be believed before a window has passed.
-            certain = bool(self.blocks) and promise < 1e-3 * tol * scale
+            certain = self.known is not None and promise < 1e-3 * tol * scale
             if self.remaining < tol and (len(recent) > WINDOW or certain):
                 return
             if float(self.search.step) < 1e-30:
@@ -122,14 +119,13 @@ class _DeltaELBO(ELBO):
         return {"loss": -log_density(at_point, args, {}, params)[0], "mutable_state": None}
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _update(
-    model: Any, precondition: Any, search: Search, arguments: Any, blocks: Any, noise: Array
+    model: Any, search: Search, arguments: Any, geometry: Geometry | None, noise: Array
 ) -> Search:
     """One `SVI.update`. The set-up is traced with it, and the compiler then discards it."""
     guide = AutoDelta(model, init_loc_fn=init_to_feasible)
-    optimiser = LBFGS(precondition and functools.partial(precondition, blocks), noise)
-    svi = SVI(model, guide, optimiser, _DeltaELBO())
+    svi = SVI(model, guide, LBFGS(geometry, noise), _DeltaELBO())
     with TRACING:
         state = svi.init(jax.random.key(0), *arguments)._replace(optim_state=(0, search))
         return svi.update(state, *arguments)[0].optim_state[1]

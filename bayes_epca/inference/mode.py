@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayes_epca._jax import Array, compiled, double
+from bayes_epca._jax import Array, compiled, double, pytree
 from bayes_epca.core import objective
 from bayes_epca.core.models import map_model
 from bayes_epca.core.problem import Factors, Problem
@@ -18,8 +18,52 @@ sums = compiled(objective.sums)
 loss = compiled(objective.objective)
 
 #: See `objective.cell_mass`. Chosen for the fewest updates on binary and count tables.
-CAUTION = 0.7
+CAUTION, REINED_CAUTION = 0.7, 0.15
 INVERTED_AT_ONCE = 4096
+#: The root-mean-square change of η that any row or column can safely make in one step.
+REACH = 0.25
+
+Sites = dict[str, Array]
+
+
+@pytree
+class Lines:
+    """The objective as each row and each column sees it. Both fields are (rows', columns')."""
+
+    inverses: tuple[Array, ...]  # (m, m, lines) of the curvature
+    reaches: tuple[Array, ...]  # (m, m) the squared length of a line's step, in units of `REACH`
+
+    def precondition(self, gradient: Sites) -> Sites:
+        # Row and column blocks each explain a change in full, so together they overshoot.
+        return _by_line(lambda inverse, x: 0.6 * (inverse * x).sum(axis=1), self.inverses, gradient)
+
+    def rein(self, step: Sites, slack: Array) -> Sites:
+        """Cut back each line that goes past both `slack` and the mean line.
+
+        A rare column has little curvature, so its step can lift some cell's exp(η) enormously.
+        The line search would then shorten the step of every other line too.
+        """
+
+        def shortened(reach: Array, x: Array) -> Array:
+            lengths = jnp.sqrt(jnp.maximum(jnp.sum(x * (reach @ x), axis=0), 0))
+            return x / jnp.maximum(lengths / jnp.maximum(lengths.mean(), slack), 1)
+
+        return _by_line(shortened, self.reaches, step)
+
+
+def _by_line(
+    change: Callable[[Array, Array], Array], known: tuple[Array, ...], sites: Sites
+) -> Sites:
+    """Apply `change` to the rows' parameters and then the columns', each stacked as (m, lines)."""
+    sites = dict(sites)
+    sides = (("scores", "row_coef"), ("loadings", "column_coef"))
+    for own, names, is_row in zip(known, sides, (True, False), strict=True):
+        present = [name + SUFFIX for name in names if name + SUFFIX in sites]
+        if parts := [sites[name].T if is_row else sites[name] for name in present]:
+            changed = jnp.split(change(own, jnp.concatenate(parts)), [len(parts[0])])
+            for name, part in zip(present, changed, strict=False):
+                sites[name] = part.T if is_row else part
+    return sites
 
 
 class Descent(Minimiser):
@@ -47,25 +91,24 @@ class Descent(Minimiser):
     def factors(self) -> Factors:
         return Factors(**vars(self.shapes) | self.sites)
 
-    @staticmethod
-    def precondition(blocks: tuple[Array, Array], gradient: dict[str, Array]) -> dict[str, Array]:
-        """Multiply each row's and each column's gradient by its own inverse block."""
-        step = dict(gradient)
-        sides = (("scores", "row_coef"), ("loadings", "column_coef"))
-        for inverse, names, is_row in zip(blocks, sides, (True, False), strict=True):
-            present = [name + SUFFIX for name in names if name + SUFFIX in gradient]
-            parts = [gradient[name].T if is_row else gradient[name] for name in present]
-            if not parts:
-                continue
-            # Row and column blocks each explain a change in full, so together they overshoot.
-            solved = 0.6 * jnp.sum(inverse * jnp.concatenate(parts), axis=1)
-            for name, part in zip(present, jnp.split(solved, [len(parts[0])]), strict=False):
-                step[name] = part.T if is_row else part
-        return step
+    @property
+    def reined(self) -> bool:
+        """Whether η has a natural unit in which to limit steps: a curved link on the whole line."""
+        return not self.problem.bounded and not any(f.quadratic for f in self.problem.families)
 
     @double
-    def _inverse_blocks(self) -> tuple[Array, ...]:
-        rows, columns = curvature(self.problem, self.factors, np.array(CAUTION))
+    def geometry(self) -> Lines:
+        problem, factors = self.problem, self.factors
+        partners = (
+            np.hstack([factors.loadings.T, problem.column_design]),
+            np.hstack([factors.scores, problem.row_design]),
+        )
+        reaches = tuple(self.reined * x.T @ x / len(x) / REACH**2 for x in partners)
+        return jax.device_put(Lines(self._inverse_blocks(), reaches))
+
+    def _inverse_blocks(self) -> tuple[np.ndarray, ...]:
+        caution = np.array(REINED_CAUTION if self.reined else CAUTION)
+        rows, columns = curvature(self.problem, self.factors, caution)
         inverses = []
         for side, weight in ((rows, np.asarray(self.problem.row_weight)), (columns, None)):
             # A parameter with no curvature is never moved.
@@ -78,8 +121,7 @@ class Descent(Minimiser):
                 )
                 inverse[..., at] = np.moveaxis(damped_inverse(side[at] * scale), 0, -1)
             inverses.append(inverse)
-        del rows, columns, side
-        return jax.device_put(tuple(inverses))
+        return tuple(inverses)
 
 
 def damped_inverse(blocks: np.ndarray, damping: float = 1e-6) -> np.ndarray:

@@ -17,6 +17,8 @@ from bayes_epca.inference.fitting import Setup
 
 #: The shares of warm-up after which the gauge and the whitening are chosen again.
 WINDOWS = (0.13, 0.27, 0.4, 0.2)
+#: The same from a start near typical, and then for a costly run, which chooses them only once.
+SHORT_WINDOWS = (0.6, 0.4), (0.4,)
 #: Acceptance targets. A default run moves to the next after a divergence, and starts again.
 TARGETS = (0.85, 0.95, 0.99)
 FIRST_DRAWS, MOST_DRAWS = 250, 5000
@@ -26,9 +28,9 @@ PATIENCE, FAIR_R_HAT, FAIR_ESS = 1500, 1.025, 200
 MOST_NUMBERS = 130_000_000
 #: Draws with more parameters than this are stored as float32.
 COMPACT_SIZE = 10_000
-#: From this many cells the posterior is near enough to normal for a short warm-up.
-LARGE_CELLS = 50_000
-#: With more parameters than this, draws are costly: a run takes few, and aims at the fair mark.
+#: Warm-up draws from the mode, and from draws that are already near typical.
+WARMUP, SHORT_WARMUP = 300, 30
+#: With more parameters than this, draws are costly: a run takes few, and stops at the pass mark.
 COSTLY_SIZE, FEW_DRAWS = 30_000, 100
 #: Sampling pauses after this many draws, to look for divergences and to offer a checkpoint.
 SLICE = 50
@@ -97,15 +99,17 @@ def stored_bytes(problem: Problem, draws: int) -> int:
     return draws * Layout.of(problem).edges[-1] * draw_dtype(problem).itemsize
 
 
-def sample(setup: Setup, mode: Factors, settings: Settings, progress: Progress) -> Posterior:
-    run = _Run(setup, mode, settings, progress)
-    usual = 300 if np.prod(setup.problem.shape) < LARGE_CELLS else 80 if run.costly else 120
+def sample(setup: Setup, start: Draws, settings: Settings, progress: Progress) -> Posterior:
+    """`start` is the mode as one draw, or several draws that are already near typical."""
+    run, near = _Run(setup, start, settings, progress), len(start) > 1
+    usual = SHORT_WARMUP if near else WARMUP
     warmup = usual if settings.warmup is None else settings.warmup
     targets = TARGETS if settings.target_accept is None else (settings.target_accept,)
     while True:
         stage = run.stage
         target = targets[stage.attempt]
-        run.warm_up(warmup, target, WINDOWS[2:] if stage.attempt else WINDOWS)
+        windows = WINDOWS[2:] if stage.attempt else WINDOWS
+        run.warm_up(warmup, target, SHORT_WINDOWS[run.costly] if near else windows)
         judged = run.collect(give_up=target != targets[-1])
         if not judged.divergences or judged.stuck or target == targets[-1]:
             break
@@ -121,28 +125,30 @@ def sample(setup: Setup, mode: Factors, settings: Settings, progress: Progress) 
 
 
 class _Run:
-    def __init__(self, setup: Setup, mode: Factors, settings: Settings, progress: Progress) -> None:
+    def __init__(self, setup: Setup, start: Draws, settings: Settings, progress: Progress) -> None:
         self.problem, self.keeper = setup.problem, setup.keeper
         # Devices take whole chains, so each needs the whole table.
-        self.device = setup.device if setup.device.mesh is None else on_device(setup.problem)
+        split = setup.device.mesh is not None
+        self.device = on_device(setup.problem, sampled=True) if split else setup.device
         self.settings, self.progress = settings, progress
         self.layout, self.dtype = Layout.of(self.problem), draw_dtype(self.problem)
         self.costly = self.layout.edges[-1] > COSTLY_SIZE
         self.streams = np.random.default_rng(settings.seed).spawn(settings.chains + 1)
         self.chains = [nuts.Chain(np.zeros(0), stream) for stream in self.streams[1:]]
-        start = Draws.single(self.problem, mode)
-        self.stage = self.keeper.recall("nuts") or Stage(start, start[[0] * settings.chains])
+        self.stage = self.keeper.recall("nuts") or Stage(start, start.evenly(settings.chains))
         for stream, state in zip(self.streams, self.stage.streams, strict=False):
             stream.bit_generator.state = state
         self.kernel: Any = None
 
     def keep(self, final: bool = False) -> None:
-        streams = [stream.bit_generator.state for stream in self.streams]
-        lists: Any = {"kept": list(self.stage.kept), "numbers": list(self.stage.numbers)}
         if self.keeper.active:
-            self.keeper.keep(
-                "nuts", dataclasses.replace(self.stage, streams=streams, **lists), final
+            state = dataclasses.replace(
+                self.stage,
+                streams=[stream.bit_generator.state for stream in self.streams],
+                kept=list(self.stage.kept),
+                numbers=list(self.stage.numbers),
             )
+            self.keeper.keep("nuts", state, final)
 
     def warm_up(self, length: int, target: float, windows: tuple[float, ...]) -> None:
         stage = self.stage
@@ -203,7 +209,9 @@ class _Run:
             self._reach_goal(give_up)
             done, judged = stage.done, self._judge()
             r_hat, ess, limit = convergence.AIM_R_HAT, convergence.AIM_ESS, min(PATIENCE, most)
-            if done >= PATIENCE or self.costly:
+            if self.costly:
+                r_hat, ess, limit = convergence.PASS_R_HAT, convergence.PASS_ESS, most
+            elif done >= PATIENCE:
                 r_hat, ess, limit = FAIR_R_HAT, FAIR_ESS, most
             mixed = dataclasses.replace(judged, divergences=0).meets(r_hat, ess)
             if mixed or done >= most or judged.stuck or (give_up and judged.divergences):
@@ -218,11 +226,9 @@ class _Run:
     def _reach_goal(self, give_up: bool) -> None:
         stage = self.stage
         tick = self.progress("sampling", (stage.goal - stage.done) * len(self.chains))
-        # A whitened normal turns back after a time π. Just short of it, doubling again is a waste.
-        depth = int(np.ceil(np.log2(2.5 / stage.step_size + 1))) if self.costly else None
         while stage.done < stage.goal:
             count = min(SLICE, stage.goal - stage.done)
-            self.kernel.run(self.chains, count, tick, depth=depth, dtype=self.dtype)
+            self.kernel.run(self.chains, count, tick, dtype=self.dtype)
             positions, numbers = self._record()
             stage.kept.append([self._axes(own) for own in positions])
             stage.numbers.append(numbers)

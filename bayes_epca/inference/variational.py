@@ -6,6 +6,7 @@ Rounds alternate two steps. SVI moves the means, with the mode's optimiser. Each
 becomes its expected curvature, which is where the bound is stationary.
 """
 
+import copy
 import dataclasses
 from dataclasses import dataclass
 from typing import Any
@@ -34,6 +35,8 @@ RELAXATION = 0.7
 FEWEST_DRAWS, DRAWS = 100, 1000
 #: A table below this many cells gets enough fixed draws to match every covariance exactly.
 SMALL = 100_000
+#: From this many cells, this many variational draws start the sampler.
+WORTH_CELLS, START_DRAWS = 40_000, 48
 
 Blocks = tuple[np.ndarray, np.ndarray]
 
@@ -89,8 +92,8 @@ class _Means(Descent):
     model = staticmethod(bound_model)
     covariances: Blocks
 
-    def _inverse_blocks(self) -> tuple[Array, ...]:
-        return put(tuple(np.moveaxis(side, 0, -1) for side in self.covariances))
+    def _inverse_blocks(self) -> tuple[np.ndarray, ...]:
+        return tuple(np.moveaxis(side, 0, -1) for side in self.covariances)
 
 
 def _scatter(roots: Blocks, noise: tuple[np.ndarray, np.ndarray], k: int) -> Factors:
@@ -187,6 +190,22 @@ def approximate(
     used = dataclasses.replace(settings, chains=1, draws=count)
     gradients = 2 * pairs * len(descent.trace if descent else ())
     return posterior.Posterior(draws, {}, Settling(rounds, change), used, gradients)
+
+
+def sampler_start(
+    setup: Setup, mode: Factors, settings: posterior.Settings, progress: posterior.Progress
+) -> Draws:
+    """Variational draws for a large table, and otherwise the mode.
+
+    With many parameters the mode is far from typical, and NUTS leaves it in very short steps.
+    """
+    problem = setup.problem
+    if np.prod(problem.shape) < WORTH_CELLS or problem.bounded:
+        return Draws.single(problem, mode)
+    # The copy takes the variational dispersions: the ε term must keep the mode's.
+    few = dataclasses.replace(settings, draws=START_DRAWS)
+    draws = approximate(copy.copy(setup), mode, few, progress).draws
+    return Draws(jax.tree.map(lambda x: x.astype(float), draws.factors), draws.free)
 
 
 def default_draws(problem: Problem) -> int:

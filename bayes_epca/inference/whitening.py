@@ -37,6 +37,11 @@ def _times(blocks: Array, parts: Array) -> Array:
     return (blocks * parts).sum(axis=1)
 
 
+def stretched(z: Array, directions: Array, stretches: Array) -> Array:
+    """z, scaled by 1 + stretch along each of some orthonormal directions."""
+    return z + (stretches * (directions @ z)) @ directions
+
+
 @pytree
 class Whitening:
     roots: tuple[Array, Array]  # (m, m, n) symmetric roots of the rows' and columns' precisions
@@ -78,7 +83,7 @@ class Whitening:
         return _namespace(vector).concatenate([*parts, rest[:dense]])
 
     def _stretch(self, z: Array) -> Array:
-        return z + (self.stretches * (self.extremes @ z)) @ self.extremes
+        return stretched(z, self.extremes, self.stretches)
 
     def _scale(self, vector: Array) -> Array:
         return self._blockwise(self.roots, 1 / self.scales, vector)

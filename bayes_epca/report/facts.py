@@ -70,7 +70,7 @@ def model(estimator: Any) -> dict[str, str]:
 
 
 def _seen_cells(block: Block) -> int:
-    if block.weight is None and not (block.stored and block.x.gaps):
+    if block.complete:
         return int(np.prod(block.x.shape))
     weights = (piece.cell_weights(np.ones(len(piece.x))) for _, piece in block.pieces())
     return sum(int(np.count_nonzero(weight)) for weight in weights)

@@ -14,6 +14,8 @@ from tests.simulate import planted
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
 X = planted("poisson", 61, 12, signal=0.7)[0]
+#: Even beside a GPU, which two processes cannot share as two devices.
+ON_CPU = os.environ | {"JAX_PLATFORMS": "cpu"}
 
 PROCESS = """
 import sys, jax
@@ -40,7 +42,7 @@ def test_two_processes_agree_with_one(tmp_path):
         free.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{free.getsockname()[1]}"
     command = [sys.executable, "-c", PROCESS, tmp_path, address]
-    processes = [subprocess.Popen([*command, number]) for number in "01"]
+    processes = [subprocess.Popen([*command, number], env=ON_CPU) for number in "01"]
     try:
         assert [process.wait(300) for process in processes] == [0, 0]
     finally:
@@ -73,5 +75,5 @@ assert np.mean((lower < theta) & (theta < upper)) > 0.8
 
 
 def test_chains_spread_over_devices():
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
+    environment = ON_CPU | {"JAX_NUM_CPU_DEVICES": "2"}
     subprocess.run([sys.executable, "-c", CHAINS], env=environment, check=True, timeout=120)

@@ -34,7 +34,7 @@ def test_plain_svi_with_adam_reaches_the_same_optimum(family):
         svi = SVI(be.map_model, guide, adam, Trace_ELBO())
         return svi.run(jax.random.key(0), 6000, problem, progress_bar=False).params
 
-    found = guide.median(run(fit.problem_))
+    found = jax.device_get(guide.median(run(fit.problem_)))
     theta = found["scores"] @ found["loadings"] + found["column_coef"]
     np.testing.assert_allclose(theta, fit.fitted("natural"), atol=2e-3)
 

@@ -102,3 +102,19 @@ def test_the_count_kernel_equals_the_cell_by_cell_objective(case):
         fast = jax.jit(exponential.value_and_slopes)(problem, *point)
     for found, expected in zip(fast, (value, *slopes), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("family", ["negative_binomial", "ordinal"])
+@pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
+def test_tallied_values_give_the_cell_by_cell_objective(family):
+    rng = np.random.default_rng(0)
+    X = np.where(rng.random((500, 12)) < 0.1, np.nan, rng.binomial(4, 0.4, (500, 12)))
+    problem = be.EPCA(0, family, epsilon=0.1).prepare(X, sample_weight=rng.uniform(0, 2, 500))
+    free = (rng.normal(0, 0.3, problem.free[0].shape),)
+    plain, tallied = (on_device(problem, np.float64, sampled=x) for x in (False, True))
+    assert plain.blocks[0].tally is None and tallied.blocks[0].tally[1].shape == (5, 12)
+    with jax.enable_x64(True):
+        both = jax.jit(jax.value_and_grad(objective, 2))
+        expected, found = (both(x, problem.baseline, free) for x in (plain, tallied))
+    assert float(found[0]) == pytest.approx(float(expected[0]), rel=1e-12)
+    np.testing.assert_allclose(found[1][0], expected[1][0], rtol=1e-9, atol=1e-9)

@@ -1,5 +1,6 @@
 """Sparse, streamed and dense tables give one fit."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -186,6 +187,8 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 @pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
 def test_a_large_sparse_table_is_never_dense():
     """Its cells would take 1.1 GiB even in float32."""
-    done = subprocess.run([sys.executable, "-c", LARGE], capture_output=True, text=True)
+    # A GPU's libraries alone take that much.
+    command, on_cpu = [sys.executable, "-c", LARGE], os.environ | {"JAX_PLATFORMS": "cpu"}
+    done = subprocess.run(command, capture_output=True, text=True, env=on_cpu)
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) * 1024 < 30_000 * 10_000 * 4

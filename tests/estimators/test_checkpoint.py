@@ -1,6 +1,8 @@
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -76,3 +78,12 @@ def test_a_kill_during_a_write_leaves_the_last_checkpoint_whole(tmp_path):
         process.kill()
     state = checkpoint.Checkpoint(path, None).recall("stage")
     assert state.shape == (2_000_000,) and state.min() == state.max() > 0
+
+
+def test_a_version_1_checkpoint_resumes(tmp_path):
+    path = Path(shutil.copy(Path(__file__).parent / "saved" / "version_1_checkpoint.npz", tmp_path))
+    kept = archive.read(path, checkpoint.FORMAT, {})["states"]["nuts"].numbers[0]
+    with pytest.warns(be.ConvergenceWarning):
+        fit = be.BayesianEPCA(2, "poisson", chains=1, draws=60, warmup=10, target_accept=0.9)
+        fit.fit(X, checkpoint=path)
+    assert np.array_equal(fit.idata_.sample_stats["energy"][:, :50], kept[..., 1])
