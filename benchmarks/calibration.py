@@ -2,13 +2,14 @@
 
 python benchmarks/calibration.py [REPEATS] [FAMILY …]
 
-The model and ε are the defaults. The chains are shorter than a default run's, to save time.
+Every setting is the default. It prints a line for each table, and then each family's means.
 """
 
 import sys
 import warnings
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, gamma, softmax
 
 import bayes_epca as be
@@ -83,7 +84,6 @@ SCENARIOS = {
     "surplus": (80, 24, 1, 1.0, 0.02),
     "few columns": (240, 6, 2, 1.0, 0.02),
 }
-SHORT = {"chains": 2, "draws": 300, "warmup": 120, "target_accept": 0.9}
 
 
 def simulate(name, scenario, rng):
@@ -102,10 +102,10 @@ def simulate(name, scenario, rng):
     return X, eta, low_rank
 
 
-def coverage(name, scenario, seed, **settings):
-    """The shares of Θ, of the true loadings and of the true singular values that are covered."""
+def coverage(name, scenario, seed):
+    """The shares of Θ, loadings and singular values that are covered, and whether it converged."""
     X, eta, low_rank = simulate(name, scenario, np.random.default_rng(seed))
-    fit = be.BayesianEPCA(2, FAMILIES[name][0], random_state=seed, **settings).fit(X)
+    fit = be.BayesianEPCA(2, FAMILIES[name][0], random_state=seed).fit(X)
     if name == "ordinal":
         # A slope in the thresholds is the same as an intercept, and the fit fixes that slope.
         centre = fit.problem_.blocks[0].dispersion.centre
@@ -123,21 +123,19 @@ def coverage(name, scenario, seed, **settings):
     ):
         lower, upper = (bound[: len(truth)] for bound in fit.interval(kind))
         shares.append(np.mean((lower <= truth) & (truth <= upper)))
-    return shares
+    return *shares, fit.converged_
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     repeats = int(sys.argv[1]) if sys.argv[1:] else 5
-    print("family,scenario,seed,theta,loadings,singular_values")
+    columns = ["family", "scenario", "seed", "theta", "loadings", "singular_values", "converged"]
+    print(*columns, sep=",")
+    lines = []
     for name in sys.argv[2:] or FAMILIES:
         for number, scenario in enumerate(SCENARIOS):
             for seed in range(100 * number, 100 * number + repeats):
-                print(
-                    name,
-                    scenario,
-                    seed,
-                    *np.round(coverage(name, scenario, seed, **SHORT), 3),
-                    sep=",",
-                    flush=True,
-                )
+                lines.append((name, scenario, seed, *np.round(coverage(name, scenario, seed), 3)))
+                print(*lines[-1], sep=",", flush=True)
+    means = pd.DataFrame(lines, columns=columns).groupby("family", sort=False)[columns[3:]].mean()
+    print(means.round(2).to_string(), file=sys.stderr)

@@ -121,6 +121,7 @@ def others():
         10,
         {"auto": cold(descend, f"{name}>0", "bernoulli", 10)},
     )
+    name = "pbmc2k:2000x600"
     compare("r", "glmpca", name, "nb", 10, both_epsilons(name, "nb", 10), "nb")
 
 

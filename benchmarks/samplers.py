@@ -1,7 +1,8 @@
 """Effective draws a second, with compilation and warm-up counted.
 
 Every sampler's draws become aligned principal axes. The figures are the bulk ESS at the 5th
-percentile of 300 cells of Θ, the same for 300 loadings, and the least of the singular values.
+percentile of 300 cells of Θ, the same for 300 loadings, and the least of the singular values. A
+peer's chains may also count one by one, which forgives them for settling in different modes.
 """
 
 import jax
@@ -20,7 +21,7 @@ from bayes_epca.inference import axes, convergence, posterior
 DRAWS = 400
 
 
-def rates(found):
+def rates(found, lenient=False):
     """From (chains, draws, …) arrays named as in `idata_.posterior`, and `seconds`."""
     chains, draws, n, _ = found["scores"].shape
     d = found["loadings"].shape[-1]
@@ -40,9 +41,14 @@ def rates(found):
         (factors.loadings[:, rows, columns], 0.05),
         (axes.singular_values(factors, np.ones(n)), 0),
     )
-    sizes = [
-        np.quantile(convergence.mixing(x.reshape(chains, draws, -1))[1], q) for x, q in quantities
-    ]
+
+    def effective(x):
+        by_chain = x.reshape(chains, draws, -1)
+        pooled = convergence.mixing(by_chain)[1]
+        apart = sum(convergence.mixing(chain[None])[1] for chain in by_chain)
+        return np.maximum(pooled, apart) if lenient else pooled
+
+    sizes = [np.quantile(effective(x), q) for x, q in quantities]
     return np.array(sizes) / found["seconds"]
 
 
@@ -79,7 +85,7 @@ def plain_numpyro(name, family, k, row_effect):
 
 
 def report(runs):
-    found = {name: rates(run) for name, run in runs.items()}
+    found = {name: rates(run, lenient=name != "ours") for name, run in runs.items()}
     for name, run in runs.items():
         say(f"    {name}: {np.squeeze(run['seconds']):.0f} s, {np.round(found[name], 2)} a second")
     say("    over the best peer:", np.round(found.pop("ours") / np.max([*found.values()], 0), 1))
@@ -101,15 +107,15 @@ def general():
 
 def special():
     """Default runs at rank 2 against the Gibbs samplers of pscl and Hmsc, on their own models."""
-    for tool, name, family in (
-        ("pscl", "senate109", "bernoulli"),
-        ("Hmsc", "ants", "poisson"),
-        ("Hmsc", "microbial", "poisson"),
+    for tool, name, family, steps in (
+        ("pscl", "senate109", "bernoulli", 25_000),
+        ("Hmsc", "ants", "poisson", 15_000),
+        ("Hmsc", "microbial", "poisson", 1250),
     ):
         report(
             {
                 "ours": cold(ours, name, family, 2, False),
-                tool: peer("r", "tools.R", tool, load(name), 2),
+                tool: peer("r", "tools.R", tool, load(name), 2, steps),
             }
         )
 

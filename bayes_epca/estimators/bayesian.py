@@ -40,8 +40,10 @@ class BayesianEPCA(BaseEPCA):
         `draws`, which is then 1,000 in all, or as few as 100 for a large table.
     chains : how many chains to run. They share the machine's cores.
     draws : draws from each chain. "auto" samples until R-hat is below 1.01 and the effective
-        sample size above 400. From 1,500 draws it settles for 1.025 and 200, up to 5,000.
-    warmup : tuning draws for each chain. "auto" is 300, or 120 for a large table.
+        sample size above 400. From 1,500 draws it settles for 1.025 and 200, up to 5,000. With over
+        30,000 parameters it stops at the pass mark, 1.05 and 100.
+    warmup : tuning draws for each chain. "auto" is 300, or at most 30 for a large table, whose
+        chains start from a variational fit.
     target_accept : "auto" starts at 0.85, and after a divergence samples again at 0.95, then 0.99.
     max_tree_depth : a draw takes fewer than 2 ** max_tree_depth gradients.
     """

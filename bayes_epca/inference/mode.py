@@ -18,7 +18,7 @@ sums = compiled(objective.sums)
 loss = compiled(objective.objective)
 
 #: See `objective.cell_mass`. Chosen for the fewest updates on binary and count tables.
-CAUTION, REINED_CAUTION = 0.7, 0.15
+CAUTION = 0.5
 INVERTED_AT_ONCE = 4096
 #: The root-mean-square change of η that any row or column can safely make in one step.
 REACH = 0.25
@@ -91,11 +91,6 @@ class Descent(Minimiser):
     def factors(self) -> Factors:
         return Factors(**vars(self.shapes) | self.sites)
 
-    @property
-    def reined(self) -> bool:
-        """Whether η has a natural unit in which to limit steps: a curved link on the whole line."""
-        return not self.problem.bounded and not any(f.quadratic for f in self.problem.families)
-
     @double
     def geometry(self) -> Lines:
         problem, factors = self.problem, self.factors
@@ -103,12 +98,13 @@ class Descent(Minimiser):
             np.hstack([factors.loadings.T, problem.column_design]),
             np.hstack([factors.scores, problem.row_design]),
         )
-        reaches = tuple(self.reined * x.T @ x / len(x) / REACH**2 for x in partners)
+        # η has a natural unit only under a curved link on the whole line.
+        curved = not problem.bounded and not any(f.quadratic for f in problem.families)
+        reaches = tuple(curved * x.T @ x / len(x) / REACH**2 for x in partners)
         return jax.device_put(Lines(self._inverse_blocks(), reaches))
 
     def _inverse_blocks(self) -> tuple[np.ndarray, ...]:
-        caution = np.array(REINED_CAUTION if self.reined else CAUTION)
-        rows, columns = curvature(self.problem, self.factors, caution)
+        rows, columns = curvature(self.problem, self.factors, np.array(CAUTION))
         inverses = []
         for side, weight in ((rows, np.asarray(self.problem.row_weight)), (columns, None)):
             # A parameter with no curvature is never moved.

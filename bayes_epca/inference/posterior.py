@@ -16,9 +16,9 @@ from bayes_epca.inference.device import on_device
 from bayes_epca.inference.fitting import Setup
 
 #: The shares of warm-up after which the gauge and the whitening are chosen again.
-WINDOWS = (0.13, 0.27, 0.4, 0.2)
+WINDOWS: tuple[float, ...] = (0.13, 0.27, 0.4, 0.2)
 #: The same from a start near typical, and then for a costly run, which chooses them only once.
-SHORT_WINDOWS = (0.6, 0.4), (0.4,)
+SHORT_WINDOWS, ONE_WINDOW = (0.6, 0.4), (1.0,)
 #: Acceptance targets. A default run moves to the next after a divergence, and starts again.
 TARGETS = (0.85, 0.95, 0.99)
 FIRST_DRAWS, MOST_DRAWS = 250, 5000
@@ -28,8 +28,8 @@ PATIENCE, FAIR_R_HAT, FAIR_ESS = 1500, 1.025, 200
 MOST_NUMBERS = 130_000_000
 #: Draws with more parameters than this are stored as float32.
 COMPACT_SIZE = 10_000
-#: Warm-up draws from the mode, and from draws that are already near typical.
-WARMUP, SHORT_WARMUP = 300, 30
+#: The default warm-up draws for each of those three.
+WARMUP, SHORT_WARMUP, LEAST_WARMUP = 300, 30, 12
 #: With more parameters than this, draws are costly: a run takes few, and stops at the pass mark.
 COSTLY_SIZE, FEW_DRAWS = 30_000, 100
 #: Sampling pauses after this many draws, to look for divergences and to offer a checkpoint.
@@ -101,15 +101,17 @@ def stored_bytes(problem: Problem, draws: int) -> int:
 
 def sample(setup: Setup, start: Draws, settings: Settings, progress: Progress) -> Posterior:
     """`start` is the mode as one draw, or several draws that are already near typical."""
-    run, near = _Run(setup, start, settings, progress), len(start) > 1
-    usual = SHORT_WARMUP if near else WARMUP
+    run = _Run(setup, start, settings, progress)
+    usual, first, again = WARMUP, WINDOWS, WINDOWS[2:]
+    if len(start) > 1:
+        usual, first = (LEAST_WARMUP, ONE_WINDOW) if run.costly else (SHORT_WARMUP, SHORT_WINDOWS)
+        again = first
     warmup = usual if settings.warmup is None else settings.warmup
     targets = TARGETS if settings.target_accept is None else (settings.target_accept,)
     while True:
         stage = run.stage
         target = targets[stage.attempt]
-        windows = WINDOWS[2:] if stage.attempt else WINDOWS
-        run.warm_up(warmup, target, SHORT_WINDOWS[run.costly] if near else windows)
+        run.warm_up(warmup, target, again if stage.attempt else first)
         judged = run.collect(give_up=target != targets[-1])
         if not judged.divergences or judged.stuck or target == targets[-1]:
             break
@@ -176,6 +178,7 @@ class _Run:
         with ThreadPoolExecutor(1) as pool:
             compiling = pool.submit(rough.compile, self.layout.edges[-1])
             whitening, spent = adaptation.refine(chart, self.device, self.streams[0])
+            convergence.arviz()  # a slow import, while there is only the compiler to wait for
             compiling.result()
         self.stage.gradients += spent
         self.kernel = dataclasses.replace(rough, whitening=whitening)
@@ -226,15 +229,28 @@ class _Run:
     def _reach_goal(self, give_up: bool) -> None:
         stage = self.stage
         tick = self.progress("sampling", (stage.goal - stage.done) * len(self.chains))
+        depth = self._time_trajectories() if self.costly else None
         while stage.done < stage.goal:
             count = min(SLICE, stage.goal - stage.done)
-            self.kernel.run(self.chains, count, tick, dtype=self.dtype)
+            self.kernel.run(self.chains, count, tick, depth=depth, dtype=self.dtype)
             positions, numbers = self._record()
             stage.kept.append([self._axes(own) for own in positions])
             stage.numbers.append(numbers)
             self.keep()
             if give_up and self._named(numbers)["diverging"].any():
                 return
+
+    def _time_trajectories(self) -> int:
+        """Shorten the step so that half a tree ends just before it would turn. Returns the depth.
+
+        A whitened normal turns back after a time π. A large table also has many soft directions,
+        which move as far as the trajectory is long, so one more doubling pays. Past that, the turn
+        is often missed and the tree runs on.
+        """
+        half = int(np.ceil(np.log2(2.5 / self.stage.step_size + 1)))
+        for chain in self.chains:
+            chain.step_size = min(chain.step_size, 2.8 / (2**half - 1))
+        return half + 1
 
     def _judge(self) -> convergence.Convergence:
         seed = self.settings.seed

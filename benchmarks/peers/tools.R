@@ -1,4 +1,5 @@
-# The R peers: tools.R NAME RANK [FAMILY], on X.csv. Samplers run two chains in parallel.
+# The R peers: tools.R NAME RANK [FAMILY | STEPS], on X.csv.
+# Samplers run two chains in parallel, drop a fifth of their steps, and keep 1,000 draws each.
 arguments <- commandArgs(TRUE)
 k <- as.integer(arguments[2])
 X <- unname(as.matrix(read.csv("X.csv", header = FALSE, na.strings = "nan")))
@@ -11,6 +12,8 @@ chains <- function(one) {
   sapply(names(runs[[1]]), function(name) stack(lapply(runs, `[[`, name)), simplify = FALSE)
 }
 
+steps <- suppressWarnings(as.integer(arguments[3]))
+
 tools <- list(
   glmpca = function() {
     set.seed(1)
@@ -18,7 +21,9 @@ tools <- list(
     list(eta = log(t(predict(fit))), size = c(fit$glmpca_family$nb_theta, 1)[1])
   },
   pscl = function() chains(function() {
-    fit <- ideal(rollcall(X), d = k, maxiter = 5000, burnin = 1000, thin = 5, store.item = TRUE)
+    fit <- ideal(
+      rollcall(X), d = k, maxiter = steps, burnin = steps / 5, thin = steps / 1250, store.item = TRUE
+    )
     list(
       scores = fit$x,
       loadings = aperm(fit$beta[, , 1:k, drop = FALSE], c(1, 3, 2)),
@@ -32,7 +37,9 @@ tools <- list(
       X, XData = data.frame(one = rep(1, nrow(X))), XFormula = ~1, distr = "poisson",
       studyDesign = design, ranLevels = list(site = level)
     )
-    draws <- sampleMcmc(model, samples = 500, transient = 250, verbose = 0)$postList[[1]]
+    draws <- sampleMcmc(
+      model, samples = 1000, transient = steps / 5, thin = steps / 1250, verbose = 0
+    )$postList[[1]]
     list(
       scores = stack(lapply(draws, function(x) x$Eta[[1]])),
       loadings = stack(lapply(draws, function(x) x$Lambda[[1]])),
