@@ -8,7 +8,6 @@ import pandas as pd
 
 from bayes_epca.checks import access
 from bayes_epca.estimators import arguments, outputs
-from bayes_epca.inference import cells
 
 TOTAL = "column total"
 
@@ -39,7 +38,7 @@ def predictive_checks(
     totals = np.zeros((2, count, problem.shape[1]))
     for _, index, block, eta, weight in access.slabs(problem, chosen):
         family = block.family
-        both = np.stack([np.broadcast_to(block.x, eta.shape), cells.simulate(block, eta, rng)])
+        both = np.stack([np.broadcast_to(block.x, eta.shape), family.draw(rng, eta)])
         both = np.where(weight > 0, both, 0)
         in_units = schema.means(schema.groups[index], both)
         totals[:, :, block.columns] += np.einsum("bsij,ij->bsj", in_units, weight)

@@ -140,7 +140,7 @@ def posterior_predictive(fit: Fit, seed: int) -> xr.Dataset:
     slot = np.cumsum(seen).reshape(seen.shape) - 1
     values = np.empty((len(draws), int(seen.sum())))
     for rows, index, block, eta in cells.slabs(problem, draws):
-        new = schema.means(schema.groups[index], cells.simulate(block, eta, rng))
+        new = schema.means(schema.groups[index], block.family.draw(rng, eta))
         mask = seen[rows, block.columns]
         values[:, slot[rows, block.columns][mask]] = new[:, mask]
     return _by_chain(fit, {"X": (("cell",), values)}, {})

@@ -58,7 +58,7 @@ def reduce_cells(
     ):
         if kind != "natural":
             if kind == "predictive":
-                eta = cells.simulate(block, eta, rng)
+                eta = block.family.draw(rng, eta)
             elif not block.family.quadratic:
                 eta = block.family.mean(eta)
             eta = schema.means(schema.groups[index], eta, block.columns)

@@ -26,6 +26,8 @@ _ELEMENTWISE = (
 )
 _IDENTITIES = ("statistic", "natural")
 
+_sample = compiled(lambda family, seed, eta: family.sample(jax.random.key(seed), eta))
+
 
 def _numpy_in_numpy_out(method: Callable[..., Array]) -> Callable[..., Array]:
     """Give NumPy arguments a float64 NumPy answer, whatever JAX's own precision is."""
@@ -197,6 +199,10 @@ class Family:
     def sample(self, key: Array, eta: Array) -> Array:
         """Draw one x for each η, with a JAX random key."""
         raise NotImplementedError
+
+    def draw(self, rng: Any, eta: Array) -> Array:
+        """`sample` on the host, with a NumPy generator."""
+        return _sample(self, rng.integers(1 << 31), eta)
 
     def frozen(self, eta: np.ndarray) -> Any:
         """An object with SciPy's `logcdf` and `logsf` for these η."""

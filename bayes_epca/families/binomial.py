@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.special
@@ -13,12 +12,13 @@ from bayes_epca._jax import Array, pytree, static
 from bayes_epca.errors import InputError
 from bayes_epca.families.base import Family, as_numbers
 from bayes_epca.families.moments import inner_means
-from bayes_epca.families.special import sigmoid, softplus
+from bayes_epca.families.sampling import Drawn
+from bayes_epca.families.special import softplus
 from bayes_epca.families.tails import Successes
 
 
 @pytree
-class Binomial(Family):
+class Binomial(Drawn, Family):
     """x successes in `trials` trials, with log odds θ.
 
     `trials` is one number, one for each column, (n, 1) for each row, or (n, d) for each cell.
@@ -44,8 +44,9 @@ class Binomial(Family):
     def log_constant(self, x: Array) -> Array:
         return gammaln(self.trials + 1.0) - gammaln(x + 1.0) - gammaln(self.trials - x + 1.0)
 
-    def sample(self, key: Array, eta: Array) -> Array:
-        return jax.random.binomial(key, self.trials, sigmoid(eta))
+    def draw(self, rng: Any, eta: Array) -> Array:
+        trials = eta.__array_namespace__().asarray(self.trials).astype(int)
+        return rng.binomial(trials, Bernoulli().mean(eta)).astype(eta.dtype)
 
     def frozen(self, eta: np.ndarray) -> Any:
         return Successes(eta, self.trials)

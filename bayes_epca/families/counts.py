@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.stats
@@ -13,12 +12,13 @@ from bayes_epca.families.base import Family
 from bayes_epca.families.dispersion import Dispersion
 from bayes_epca.families.half_line import HalfLine, or_one
 from bayes_epca.families.moments import column_means, column_variances, inner_means
+from bayes_epca.families.sampling import Drawn, poisson_draws
 from bayes_epca.families.special import log_rising, sigmoid, softplus
 from bayes_epca.families.tails import Successes
 
 
 @pytree
-class Poisson(Family):
+class Poisson(Drawn, Family):
     """Counts with mean exp(θ). The objective is the generalised KL divergence."""
 
     name = "poisson"
@@ -39,8 +39,8 @@ class Poisson(Family):
     def log_constant(self, x: Array) -> Array:
         return -gammaln(x + 1.0)
 
-    def sample(self, key: Array, eta: Array) -> Array:
-        return poisson_draws(key, jnp.exp(eta))
+    def draw(self, rng: Any, eta: Array) -> Array:
+        return poisson_draws(rng, self.mean(eta))
 
     def frozen(self, eta: np.ndarray) -> Any:
         return scipy.stats.poisson(np.exp(eta))
@@ -62,7 +62,7 @@ class Poisson(Family):
 
 
 @pytree
-class NegativeBinomial(HalfLine):
+class NegativeBinomial(Drawn, HalfLine):
     """Counts with mean μ and variance μ + μ² / size."""
 
     size: Array = None
@@ -109,10 +109,9 @@ class NegativeBinomial(HalfLine):
     def log_constant(self, x: Array) -> Array:
         return Poisson().log_constant(x)
 
-    def sample(self, key: Array, eta: Array) -> Array:
-        first, second = jax.random.split(key)
-        noise = jax.random.gamma(first, self._size, eta.shape) / self._size
-        return poisson_draws(second, self.mean(eta) * noise)
+    def draw(self, rng: Any, eta: Array) -> Array:
+        noise = rng.standard_gamma(self._size, eta.shape) / self._size
+        return poisson_draws(rng, self.mean(eta) * noise)
 
     def frozen(self, eta: np.ndarray) -> Any:
         return Successes(np.log(self.mean(eta) / self._size), self._size, until=True)
@@ -131,11 +130,3 @@ class NegativeBinomial(HalfLine):
         # One imaginary count of geometric spread keeps rare columns from deciding the guess.
         size = (mean**2 + 0.1) / (np.maximum(variance - mean, 0) + 0.1)
         return Dispersion.pooled(np.clip(size, 0.05, 100), self.per_column)
-
-
-def poisson_draws(key: Array, mean: Array) -> Array:
-    """JAX's sampler works in float32, which distorts large counts. Those are nearly normal."""
-    small, large = jax.random.split(key)
-    counts = jax.random.poisson(small, jnp.minimum(mean, 1e4)).astype(mean.dtype)
-    z = jax.random.normal(large, mean.shape, mean.dtype)
-    return jnp.where(mean < 1e4, counts, jnp.round(mean + jnp.sqrt(mean) * z + (z**2 - 1) / 6))

@@ -14,6 +14,7 @@ from bayes_epca.families.base import as_numbers
 from bayes_epca.families.dispersion import Dispersion
 from bayes_epca.families.half_line import HalfLine, or_one
 from bayes_epca.families.moments import column_means, column_variances
+from bayes_epca.families.sampling import Drawn
 
 
 class _Exponential(HalfLine):
@@ -52,7 +53,7 @@ def _log_variances(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
 
 
 @pytree
-class Gamma(_Exponential):
+class Gamma(Drawn, _Exponential):
     """Mean μ and variance μ² / shape."""
 
     shape: Array = None
@@ -72,8 +73,8 @@ class Gamma(_Exponential):
     def log_constant(self, x: Array) -> Array:
         return -jnp.log(x)
 
-    def sample(self, key: Array, eta: Array) -> Array:
-        return self.mean(eta) * jax.random.gamma(key, self.weight, eta.shape) / self.weight
+    def draw(self, rng: Any, eta: Array) -> Array:
+        return self.mean(eta) * rng.standard_gamma(self.weight, eta.shape) / self.weight
 
     def frozen(self, eta: np.ndarray) -> Any:
         return scipy.stats.gamma(self.weight, scale=self.mean(eta) / self.weight)

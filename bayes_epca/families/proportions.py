@@ -14,6 +14,7 @@ from bayes_epca.families.base import Family
 from bayes_epca.families.dispersion import Dispersion
 from bayes_epca.families.half_line import or_one
 from bayes_epca.families.moments import column_means, column_variances
+from bayes_epca.families.sampling import Drawn
 from bayes_epca.families.special import digamma, log_gamma, newton, sigmoid
 
 #: The continuous Bernoulli density at 0 or 1 has no upper bound, so a perfect fit to such a cell
@@ -80,7 +81,7 @@ class _TruncatedExponential:
 
 
 @pytree
-class Beta(Family):
+class Beta(Drawn, Family):
     """Beta(θ, precision − θ), with T(x) = logit x. η is the logit of the mean."""
 
     precision: Array = None
@@ -135,10 +136,10 @@ class Beta(Family):
     def variance(self, eta: Array) -> Array:
         return sigmoid(eta) * sigmoid(-eta) / (1 + self._total)
 
-    def sample(self, key: Array, eta: Array) -> Array:
-        draws = jax.random.beta(key, *self._shapes(eta))
-        limits = jnp.finfo(draws.dtype)
-        return jnp.clip(draws, limits.tiny, 1 - limits.eps)
+    def draw(self, rng: Any, eta: Array) -> Array:
+        limits = np.finfo(eta.dtype)
+        shapes = (self._total * self.mean(side) + limits.tiny for side in (eta, -eta))
+        return rng.beta(*shapes).clip(limits.tiny, 1 - limits.eps)
 
     def frozen(self, eta: np.ndarray) -> Any:
         return scipy.stats.beta(*(self._total * scipy.special.expit(e) for e in (eta, -eta)))

@@ -17,8 +17,8 @@ from bayes_epca._jax import Array, pytree, static
 from bayes_epca.errors import InputError
 from bayes_epca.families.base import Family, as_numbers
 from bayes_epca.families.binomial import Binomial
-from bayes_epca.families.counts import poisson_draws
 from bayes_epca.families.moments import inner_means, weighted_grams
+from bayes_epca.families.sampling import Drawn, poisson_draws
 
 
 class _Softmax(Family):
@@ -133,7 +133,7 @@ class Categorical(_Softmax):
 
 
 @pytree
-class Multinomial(_Softmax):
+class Multinomial(Drawn, _Softmax):
     """Each row is a composition of counts, or a probability vector that is worth `total` of them.
 
     A row with missing cells is a composition of the cells that it has.
@@ -163,16 +163,17 @@ class Multinomial(_Softmax):
         total = x.sum(axis=-1, keepdims=True)
         return gammaln(total + 1) * x / jnp.maximum(total, 1e-30) - gammaln(x + 1)
 
-    def sample(self, key: Array, eta: Array) -> Array:
+    def draw(self, rng: Any, eta: Array) -> Array:
         """The parts that a row has keep their total. The others are drawn alongside them."""
-        keys, shares = jax.random.split(key, 3), self.mean(self._among_present(eta))
-        trials = jnp.broadcast_to(jnp.ceil(self.trials), eta.shape)[..., :1]
-        counts = jax.random.multinomial(keys[0], trials[..., 0], shares)
+        xp, among = eta.__array_namespace__(), self._among_present(eta)
+        trials = xp.broadcast_to(xp.ceil(self.trials), eta.shape)[..., :1]
+        counts = rng.multinomial(trials[..., 0].astype(int), self.mean(among)).astype(eta.dtype)
         if self.present is None:
             return counts
-        rates = jnp.exp(eta - jax.nn.logsumexp(self._among_present(eta), axis=-1, keepdims=True))
-        alongside = poisson_draws(keys[1], jax.random.gamma(keys[2], trials) * rates)
-        return jnp.where(self.present > 0, counts, alongside)
+        top = among.max(axis=-1, keepdims=True)
+        rates = xp.exp(eta - top) / xp.exp(among - top).sum(axis=-1, keepdims=True)
+        alongside = poisson_draws(rng, rng.standard_gamma(trials, trials.shape) * rates)
+        return xp.where(self.present > 0, counts, alongside)
 
     def admits(self, x: np.ndarray) -> np.ndarray:
         return x >= 0

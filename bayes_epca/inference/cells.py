@@ -4,18 +4,14 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 from scipy.special import logsumexp
 
-from bayes_epca._jax import compiled
 from bayes_epca.core.problem import Block, Problem
 from bayes_epca.inference.coordinates import Draws
 
 #: The most numbers in one (draws, rows, columns) slab.
 SLAB = 4_000_000
-
-_sample = compiled(lambda family, seed, eta: family.sample(jax.random.key(seed), eta))
 
 
 def slabs(
@@ -52,11 +48,6 @@ def slabs(
             block = block if at is None else block.at_columns(at)
             eta = left @ rights[index]
             yield place, index, block, eta if block.offset is None else eta + block.offset
-
-
-def simulate(block: Block, eta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """New cells with the shape of η."""
-    return _sample(block.family, rng.integers(1 << 31), eta)
 
 
 def log_likelihood(block: Block, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

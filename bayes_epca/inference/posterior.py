@@ -31,7 +31,7 @@ COMPACT_SIZE = 10_000
 #: The default warm-up draws for each of those three.
 WARMUP, SHORT_WARMUP, LEAST_WARMUP = 300, 30, 12
 #: With more parameters than this, draws are costly: a run takes few, and stops at the pass mark.
-COSTLY_SIZE, FEW_DRAWS = 30_000, 100
+COSTLY_SIZE, FEW_DRAWS = 30_000, 110
 #: Sampling pauses after this many draws, to look for divergences and to offer a checkpoint.
 SLICE = 50
 #: The most numbers in the warm-up draws that adaptation reads.
@@ -249,7 +249,7 @@ class _Run:
         """
         half = int(np.ceil(np.log2(2.5 / self.stage.step_size + 1)))
         for chain in self.chains:
-            chain.step_size = min(chain.step_size, 2.8 / (2**half - 1))
+            chain.step_size = min(chain.step_size, 3.1 / (2**half - 1))
         return half + 1
 
     def _judge(self) -> convergence.Convergence:

@@ -30,6 +30,13 @@ draw = compiled(
 )
 
 
+def draw_on_host(family, eta):
+    return family.draw(np.random.default_rng(0), eta)
+
+
+either_sampler = pytest.mark.parametrize("draw", [draw, draw_on_host], ids=["jax", "host"])
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
     name: str

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from bayes_epca import families
 from bayes_epca._jax import compiled
 from bayes_epca.families.special import slopes
-from tests.families.cases import CASES, D, N, draw, each
+from tests.families.cases import CASES, D, N, each, either_sampler
 from tests.families.oracle import least_loss
 
 STEP = 1e-5
@@ -47,7 +47,8 @@ def test_cdf_and_survival_function(case, quantile):
 
 
 @each()
-def test_sampler_follows_the_cdf(case):
+@either_sampler
+def test_sampler_follows_the_cdf(case, draw):
     eta = np.broadcast_to(case.eta, (10, N, D))
     draws = draw(case.known, eta)
     assert draws.shape == eta.shape and case.known.admits(draws).all()

@@ -11,7 +11,7 @@ from scipy.special import exprel, gamma, log_expit, logsumexp
 from bayes_epca import InputError
 from bayes_epca import families as fam
 from bayes_epca._jax import compiled
-from tests.families.cases import draw
+from tests.families.cases import either_sampler
 from tests.families.laws import continuous_bernoulli
 
 
@@ -113,14 +113,16 @@ def test_numerical_inverses_hold_far_out(family, eta):
     assert_allclose(family.predictor(family.expected(eta)), eta, rtol=1e-7, atol=1e-8)
 
 
-def test_large_poisson_draws_keep_their_spread():
+@either_sampler
+def test_large_poisson_draws_keep_their_spread(draw):
     for mean in (5e3, 1e9):
         eta = np.full(40_000, np.log(mean))
         draws = draw(fam.Poisson(), eta)
         assert stats.kstest(draws, stats.norm(mean, mean**0.5).cdf).statistic < 0.015
 
 
-def test_a_composition_with_a_missing_part_keeps_the_total_of_the_rest():
+@either_sampler
+def test_a_composition_with_a_missing_part_keeps_the_total_of_the_rest(draw):
     family, x = fam.Multinomial().meet(np.array([[30.0, 10.0, np.nan]]))
     eta = np.log([[0.2, 0.3, 0.5]])
     draws = draw(family, eta + np.zeros((4000, 1, 3)))
