@@ -15,7 +15,7 @@ from numpyro.infer import MCMC, NUTS
 
 import bayes_epca as be
 from bayes_epca.core.problem import Factors, Problem
-from bayes_epca.inference import axes, convergence, posterior
+from bayes_epca.inference import axes, convergence
 
 #: Warm-up draws, and as many kept, in each of a general peer's two chains.
 DRAWS = 400
@@ -34,7 +34,7 @@ def rates(found, lenient=False):
         (), np.ones((n, 1)), np.ones((d, effects.shape[-1])), np.ones((d, 0)), np.ones(n)
     )
     factors = axes.principal_axes(problem, factors)
-    posterior.align(problem, factors)
+    axes.align(problem, factors)
     rows, columns = convergence.sampled_cells((factors.rank, d), 0)
     quantities = (
         (convergence.theta(problem, factors, 0), 0.05),

@@ -20,6 +20,7 @@ from bayes_epca.inference import baseline, fitting, new_rows, posterior, variati
 from bayes_epca.inference import epsilon as epsilon_rules
 from bayes_epca.inference.convergence import Convergence
 from bayes_epca.inference.coordinates import Draws
+from bayes_epca.inference.deviances import deviance
 from bayes_epca.inference.fitting import Setup
 from bayes_epca.inference.keeper import Keeper
 
@@ -144,7 +145,7 @@ class BayesianEPCA(BaseEPCA):
         point, setup.problem = mean.factors, sampled.at_dispersions(mean.free)
         return Fit(
             coding, setup.problem, point, setup.smoothing,
-            (fitting.deviance(setup, None), fitting.deviance(setup, point)),
+            (deviance(setup, None), deviance(setup, point)),
             result.convergence.passed, result.convergence.verdict(),
             notes=tuple(hints.about_units(sampled)), posterior=result,
         )  # fmt: skip

@@ -18,8 +18,8 @@ from bayes_epca.families.moments import column_variances
 from bayes_epca.inference import axes
 from bayes_epca.inference.baseline import Smoothing, with_open_lines
 from bayes_epca.inference.coordinates import Draws
+from bayes_epca.inference.deviances import partial_deviances
 from bayes_epca.inference.exact import is_pca
-from bayes_epca.inference.fitting import partial_deviances
 from bayes_epca.inference.posterior import Posterior
 
 #: Cell-by-cell summaries of a posterior use at most this many evenly spaced draws.

@@ -13,6 +13,7 @@ from bayes_epca.estimators.base import BaseEPCA
 from bayes_epca.estimators.fitted import Fit
 from bayes_epca.inference import epsilon as epsilon_rules
 from bayes_epca.inference import exact, fitting, rows
+from bayes_epca.inference.deviances import bregman_sums, deviance
 from bayes_epca.inference.fitting import Setup
 from bayes_epca.inference.keeper import Keeper
 
@@ -91,8 +92,8 @@ class EPCA(BaseEPCA):
         if mode.deviances:
             half_deviance, prior, null = mode.deviances[0] / 2, 0.0, mode.deviances[1]
         else:
-            half_deviance, prior = map(float, fitting.bregman_sums(setup, mode.factors))
-            null = fitting.deviance(setup, None)
+            half_deviance, prior = map(float, bregman_sums(setup, mode.factors))
+            null = deviance(setup, None)
         steps = len(mode.trace)
         if mode.converged:
             verdict = f"The optimiser converged in {steps} steps." if steps else "The fit is exact."

@@ -13,8 +13,10 @@ from bayes_epca.data.table import show
 from bayes_epca.errors import InputError
 from bayes_epca.estimators import arguments
 from bayes_epca.estimators.fitted import Fit
-from bayes_epca.inference import axes, fitting, rotations
+from bayes_epca.inference import axes, rotations
 from bayes_epca.inference.coordinates import Draws
+from bayes_epca.inference.deviances import deviance
+from bayes_epca.inference.device import Held
 
 if TYPE_CHECKING:
     from bayes_epca.estimators.base import BaseEPCA
@@ -101,7 +103,7 @@ def _replaced(estimator: Estimator, factors: Factors, name: str) -> Estimator:
     deviances = fit.deviances
     if posterior is not None and name:
         # The mean of the draws depends on how they are turned.
-        deviances = deviances[0], fitting.deviance(fitting.Held(fit.problem), point)
+        deviances = deviances[0], deviance(Held(fit.problem), point)
     result = copy.copy(estimator)
     result._fit = dataclasses.replace(
         fit, point=point, posterior=posterior, deviances=deviances, rotation_name=name

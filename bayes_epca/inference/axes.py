@@ -90,3 +90,17 @@ def turn_in_place(draws: Factors, rotations: np.ndarray) -> None:
     for index, rotation in enumerate(rotations):
         turned = turn(draws[index], rotation)
         draws.scores[index], draws.loadings[index] = turned.scores, turned.loadings
+
+
+def align(problem: Problem, draws: Factors) -> None:
+    """Match each draw's order and signs to the axes of the posterior mean, in place."""
+    weight = problem.row_weight
+    few = draws[:: max(1, len(draws.scores) // 200)]
+    reference = fix_signs(mean_axes(few, weight))
+    frame = reference.scores / np.maximum(singular_values(reference, weight), 1e-300)
+    lengths = singular_values(draws, weight)
+    by_scores = draws.scores.mT @ (frame * weight[:, None]).astype(draws.scores.dtype)
+    by_loadings = draws.loadings @ reference.loadings.T.astype(draws.loadings.dtype)
+    permutations = matching(by_scores / np.maximum(lengths, 1e-300)[..., None] + by_loadings)
+    strongest = np.argsort(-np.einsum("sk,skl->l", lengths, np.abs(permutations)), kind="stable")
+    turn_in_place(draws, permutations[:, :, strongest])

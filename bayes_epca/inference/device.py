@@ -122,6 +122,22 @@ def refreshed(device: Problem, problem: Problem) -> Problem:
     return put(problem.replace(blocks=blocks, fused=True, mesh=device.mesh))
 
 
+class Held:
+    """A problem on the host, with one copy of its cells on the device once they are needed."""
+
+    def __init__(self, problem: Problem, sampled: bool = False) -> None:
+        self.problem, self.sampled = problem, sampled
+        self._device: Problem | None = None
+
+    @property
+    def device(self) -> Problem:
+        """The problem as it now stands."""
+        problem = self.problem
+        device = self._device or on_device(problem, mesh=row_mesh(problem), sampled=self.sampled)
+        self._device = refreshed(device, problem)
+        return self._device
+
+
 def _cast(tree: T, dtype: type) -> T:
     def cast(leaf: np.ndarray) -> np.ndarray:
         leaf = np.asarray(leaf)

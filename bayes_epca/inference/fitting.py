@@ -10,43 +10,20 @@ import numpy as np
 from bayes_epca.core.problem import Factors, Problem
 from bayes_epca.inference import axes, baseline, dispersions, exact
 from bayes_epca.inference import epsilon as epsilon_rules
-from bayes_epca.inference.device import (
-    SINGLE_PRECISION_CELLS,
-    on_device,
-    refreshed,
-    row_mesh,
-    spread_rows,
-)
+from bayes_epca.inference.deviances import deviance, has_common_scale
+from bayes_epca.inference.device import SINGLE_PRECISION_CELLS, Held, spread_rows
 from bayes_epca.inference.keeper import Keeper
-from bayes_epca.inference.minimiser import Tick
+from bayes_epca.inference.minimiser import DEFAULT_TOL, Tick
 from bayes_epca.inference.mode import Descent, loss, sums
 from bayes_epca.inference.rows import project_rows
 from bayes_epca.inference.spectral import Spectrum, spectral_start, spectrum
 
-#: A fit has converged when less than this share of the objective remains.
-DEFAULT_TOL = 1e-6
 #: The most updates of Θ between two updates of the dispersions.
 ROUND = 200
 #: The cells in the subset of a very tall table.
 SUBSET_CELLS = 1 << 25
 
 EpsilonRule = Callable[[Problem, Spectrum], float]
-
-
-class Held:
-    """A problem on the host, with one copy of its cells on the device once they are needed."""
-
-    def __init__(self, problem: Problem, sampled: bool = False) -> None:
-        self.problem, self.sampled = problem, sampled
-        self._device: Problem | None = None
-
-    @property
-    def device(self) -> Problem:
-        """The problem as it now stands."""
-        problem = self.problem
-        device = self._device or on_device(problem, mesh=row_mesh(problem), sampled=self.sampled)
-        self._device = refreshed(device, problem)
-        return self._device
 
 
 class Setup(Held):
@@ -210,47 +187,6 @@ def pilot(setup: Setup, tick: Tick) -> Factors:
     factors = fit_mode(setup, 1e-5, 1000, tick).factors
     setup.set_epsilon(own)
     return factors
-
-
-def has_common_scale(problem: Problem) -> bool:
-    """Whether the objective is one squared error, whose scale is then taken as 1."""
-    family = problem.families[0]
-    return len(problem.blocks) == 1 and family.quadratic and np.size(family.weight) == 1
-
-
-def bregman_sums(setup: Held, factors: Factors | None) -> np.ndarray:
-    """Half the deviance and the ε term, at `factors` or else under the no-component model."""
-    problem = setup.problem
-    if exact.applies(problem):
-        return np.array(exact.squared_errors(problem, factors or problem.baseline))
-    unit = np.squeeze(problem.families[0].weight) if has_common_scale(problem) else 1.0
-    if factors is None and all(block.anchor is None for block in problem.blocks):
-        factors = problem.padded(problem.baseline)
-    return sums(setup.device, factors) / unit
-
-
-def deviance(held: Held, factors: Factors | None) -> float:
-    return 2 * float(bregman_sums(held, factors)[0])
-
-
-def partial_deviances(problem: Problem, factors: Factors) -> np.ndarray:
-    """(k − 1,): the deviance with the first 1, 2, …, k − 1 axes, or NaN outside the domain.
-
-    Under a curved link the intercepts offset all the axes together, so they and the other levels
-    are fitted again for each count. Otherwise a strong axis could seem to make the fit worse.
-    """
-    held, k, found = Held(problem), factors.rank, []
-    for rank in range(k - 1, 0, -1):
-        factors = axes.turn(factors, np.diag(np.arange(k) < rank) * 1.0)
-        descent = (
-            None if exact.applies(problem) else Descent(held.device, factors, levels_only=True)
-        )
-        if descent and np.isfinite(descent.level or 0.0):
-            # Each pass over a large table is costly, and a share is read to three figures.
-            descent.run(DEFAULT_TOL if np.prod(problem.shape) < 1e7 else 1e-2, 200)
-            factors = descent.factors
-        found.append(deviance(held, factors))
-    return np.array(found[::-1])
 
 
 def _alternate(setup: Setup, descent: Descent, aim: float, max_iter: int, tick: Tick) -> float:

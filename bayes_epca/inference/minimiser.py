@@ -18,6 +18,8 @@ from bayes_epca.errors import InputError
 from bayes_epca.inference.lbfgs import LBFGS, Geometry, Search, restart
 
 SUFFIX = "_auto_loc"
+#: A fit has converged when less than this share of the objective remains.
+DEFAULT_TOL = 1e-6
 #: Progress is judged over this many updates.
 WINDOW = 8
 #: The most updates between two refreshes of the preconditioner.

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Problem
 from bayes_epca.inference import adaptation, axes, convergence, nuts
 from bayes_epca.inference.coordinates import Draws, Layout
 from bayes_epca.inference.device import on_device
@@ -121,7 +121,7 @@ def sample(setup: Setup, start: Draws, settings: Settings, progress: Progress) -
         run.stage.gradients = stage.gradients
     run.keep(final=True)
     statistics, draws = run.statistics(), _drain(stage.kept)
-    align(setup.problem, draws.factors)
+    axes.align(setup.problem, draws.factors)
     used = dataclasses.replace(settings, draws=stage.done, warmup=warmup, target_accept=target)
     return Posterior(draws, statistics, judged, used, stage.gradients)
 
@@ -299,17 +299,3 @@ def _drain(slices: list[list[Draws]]) -> Draws:
                 whole[chain * count + start :][: len(part)] = piece
         start += len(by_chain[0])
     return Draws(*joined)
-
-
-def align(problem: Problem, draws: Factors) -> None:
-    """Match each draw's order and signs to the axes of the posterior mean, in place."""
-    weight = problem.row_weight
-    few = draws[:: max(1, len(draws.scores) // 200)]
-    reference = axes.fix_signs(axes.mean_axes(few, weight))
-    frame = reference.scores / np.maximum(axes.singular_values(reference, weight), 1e-300)
-    lengths = axes.singular_values(draws, weight)
-    by_scores = draws.scores.mT @ (frame * weight[:, None]).astype(draws.scores.dtype)
-    by_loadings = draws.loadings @ reference.loadings.T.astype(draws.loadings.dtype)
-    permutations = axes.matching(by_scores / np.maximum(lengths, 1e-300)[..., None] + by_loadings)
-    strongest = np.argsort(-np.einsum("sk,skl->l", lengths, np.abs(permutations)), kind="stable")
-    axes.turn_in_place(draws, permutations[:, :, strongest])

@@ -186,7 +186,7 @@ def approximate(
         _draw(setup.problem, mean, _roots(covariances), count, rng),
         jax.tree.map(lambda u, b: _draw_free(u, b, count, rng), setup.problem.free, bends),
     )
-    posterior.align(setup.problem, draws.factors)
+    axes.align(setup.problem, draws.factors)
     used = dataclasses.replace(settings, chains=1, draws=count)
     gradients = 2 * pairs * len(descent.trace if descent else ())
     return posterior.Posterior(draws, {}, Settling(rounds, change), used, gradients)

@@ -4,6 +4,7 @@ import scipy.sparse
 
 import bayes_epca as be
 from bayes_epca.data import inputs
+from bayes_epca.inference import posterior, variational
 from tests.simulate import planted
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
@@ -15,13 +16,34 @@ def case():
     return X, theta, be.BayesianEPCA(2, "poisson", method="vi").fit(X)
 
 
-def test_intervals_are_nearly_those_of_nuts(case):
-    X, _, fit = case
-    found = fit.interval("natural")
-    expected = be.BayesianEPCA(2, "poisson").fit(X).interval("natural")
+@pytest.fixture(scope="module")
+def expected(case):
+    """Intervals from NUTS, started at the mode."""
+    return be.BayesianEPCA(2, "poisson").fit(case[0]).interval("natural")
+
+
+def compared(found, expected):
+    """The median ratio of widths, and the mean shift of centres in widths."""
     widths = np.diff(found, axis=0), np.diff(expected, axis=0)
-    assert 0.85 < np.median(widths[0] / widths[1]) < 1.15
-    assert np.mean(np.abs(np.mean(found, axis=0) - np.mean(expected, axis=0)) / widths[1]) < 0.05
+    shifts = np.abs(np.mean(found, axis=0) - np.mean(expected, axis=0)) / widths[1]
+    return np.median(widths[0] / widths[1]), shifts.mean()
+
+
+def test_intervals_are_nearly_those_of_nuts(case, expected):
+    ratio, shift = compared(case[2].interval("natural"), expected)
+    assert 0.85 < ratio < 1.15 and shift < 0.05
+
+
+@pytest.mark.parametrize("costly", [False, True])
+def test_nuts_from_a_variational_start_has_the_same_posterior(case, expected, costly, monkeypatch):
+    monkeypatch.setattr(variational, "WORTH_CELLS", 0)
+    monkeypatch.setattr(posterior, "COSTLY_SIZE", 0 if costly else np.inf)
+    fit = be.BayesianEPCA(2, "poisson").fit(case[0])
+    assert fit._posterior.settings.warmup == (12 if costly else 30)
+    ratio, shift = compared(fit.interval("natural"), expected)
+    # From 100 effective draws a 5% point has an error of 0.21 sd, and a width is 3.29 sd. Θ has
+    # about 320 free directions to take the median over.
+    assert abs(ratio - 1) < 0.03 and shift < 0.21 / 3.29
 
 
 @pytest.mark.compat
