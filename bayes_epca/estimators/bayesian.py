@@ -87,8 +87,10 @@ class BayesianEPCA(BaseEPCA):
     def _settings(self) -> posterior.Settings:
         if self.method not in ("nuts", "vi"):
             raise InputError(f"Unknown method {self.method!r}. Choose 'nuts' or 'vi'.")
-        names = "chains", "draws", "warmup", "target_accept", "max_tree_depth", "random_state"
-        return arguments.sampling(*(getattr(self, name) for name in names), allow_auto=True)
+        return arguments.sampling(
+            self.chains, self.draws, self.warmup, self.target_accept, self.max_tree_depth,
+            self.random_state, allow_auto=True,
+        )  # fmt: skip
 
     def _point_estimator(self, **changes: Any) -> EPCA:
         shared = self.get_params().keys() & EPCA().get_params().keys()
