@@ -58,8 +58,12 @@ def sweep(visit: Visit, problem: Problem, per_row: Any, dense: bool = True) -> t
             whole = jnp.zeros((height, *part.shape[1:]), part.dtype)
             return jax.lax.dynamic_update_slice_in_dim(whole, part, start, 0)
 
-        local = problem.map_rows(take).replace(row_weight=take(problem.row_weight, "constant"))
-        rows, totals = _on_one_device(visit, local, jax.tree.map(take, per_row), dense)
+        # JAX 0.11's compiler crashes on an empty array that comes from outside a `shard_map`.
+        inner, own = jax.tree.map(
+            lambda x: x if jnp.size(x) else jnp.zeros(x.shape, x.dtype), (problem, per_row)
+        )
+        local = inner.map_rows(take).replace(row_weight=take(problem.row_weight, "constant"))
+        rows, totals = _on_one_device(visit, local, jax.tree.map(take, own), dense)
         # One exchange for everything, since each costs a round trip.
         flat, unravel = ravel_pytree((jax.tree.map(placed, rows), totals))
         return unravel(jax.lax.psum(flat, ROWS))

@@ -31,15 +31,8 @@ def cell_dtype(problem: Problem, sampled: bool = False) -> type:
     fewest = SINGLE_PRECISION_SAMPLED_CELLS if sampled else SINGLE_PRECISION_CELLS
     if n * d < fewest or not all(f.single_precision for f in problem.families):
         return np.float64
-    for block in problem.blocks:
-        # A measurement very near the edge of its support would round onto it.
-        measured = not (block.family.discrete or block.family.quadratic)
-        if (
-            measured
-            and not block.stored
-            and not block.family.admits(block.x.astype(np.float32)).all()
-        ):
-            return np.float64
+    if any(map(_spoilt_by_rounding, problem.blocks)):
+        return np.float64
     chosen = spread_rows(n, 500_000 // d + 1)
     sample = problem.map_rows(lambda rows: rows[chosen])
     squares = 0.0
@@ -52,6 +45,18 @@ def cell_dtype(problem: Problem, sampled: bool = False) -> type:
     # Past ten million cells only the point estimate is in reach, and it needs relative accuracy.
     noise = np.finfo(np.float32).eps * np.sqrt(squares * min(n * d, 1e7))
     return np.float32 if noise < TOLERABLE_NOISE else np.float64
+
+
+def _spoilt_by_rounding(block: Block) -> bool:
+    """Whether a measurement lies so near the edge of its support that float32 would change it."""
+    family = block.family
+    if family.discrete or family.quadratic or block.stored:
+        return False
+    # Smaller numbers are flushed to zero, in themselves or in a product.
+    rounded = np.where(np.abs(block.x) < 1e-20, 0, block.x.astype(np.float32)).astype(float)
+    return not family.admits(rounded).all() or not np.allclose(
+        family.statistic(rounded), family.statistic(block.x), atol=1e-3
+    )
 
 
 def row_mesh(problem: Problem) -> Any:
@@ -136,6 +141,13 @@ class Held:
         device = self._device or on_device(problem, mesh=row_mesh(problem), sampled=self.sampled)
         self._device = refreshed(device, problem)
         return self._device
+
+    def widen(self) -> bool:
+        """Go over to float64, and say so, if the present dispersions are too tight for float32."""
+        single = self._device is not None and self._device.blocks[0].x.dtype == np.float32
+        if needed := single and cell_dtype(self.problem, self.sampled) is np.float64:
+            self._device = None
+        return needed
 
 
 def _cast(tree: T, dtype: type) -> T:

@@ -185,6 +185,8 @@ def pilot(setup: Setup, tick: Tick) -> Factors:
     if not exact.applies(setup.problem):
         setup.set_epsilon(max(own, epsilon_rules.for_mode(setup.problem, setup.spectrum)))
     factors = fit_mode(setup, 1e-5, 1000, tick).factors
+    if setup.widen():
+        factors = fit_mode(setup, 1e-5, 1000, tick, factors).factors
     setup.set_epsilon(own)
     return factors
 

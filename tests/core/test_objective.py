@@ -80,6 +80,15 @@ def test_single_precision_is_kept_for_tables_that_can_bear_it():
     assert dtypes == [np.float64, np.float32, np.float64]
 
 
+@pytest.mark.parametrize(
+    ("value", "dtype"), [(0.5, np.float32), (1e-44, np.float64), (1 - 1e-7, np.float64)]
+)
+def test_a_proportion_near_an_edge_needs_double_precision(value, dtype):
+    X = np.random.default_rng(0).uniform(0.1, 0.9, (200, 30))
+    X[7, 3] = value
+    assert cell_dtype(be.EPCA(0, "beta", epsilon=1).prepare(X), sampled=True) == dtype
+
+
 @pytest.mark.parametrize("case", ["plain", "row offset", "column offset", "covariates", "mu0"])
 @pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
 def test_the_count_kernel_equals_the_cell_by_cell_objective(case):

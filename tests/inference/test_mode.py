@@ -3,7 +3,7 @@ import pytest
 
 import bayes_epca as be
 from bayes_epca._jax import compiled
-from bayes_epca.inference import mode
+from bayes_epca.inference import fitting, mode
 from bayes_epca.inference.device import on_device
 from bayes_epca.inference.minimiser import SUFFIX
 from tests.simulate import planted
@@ -27,3 +27,14 @@ def test_only_a_wild_column_is_reined_and_only_under_a_curved_link(family, slack
     assert before[5] > 3 * mode.REACH
     np.testing.assert_allclose(after, np.minimum(before, limit))
     assert np.array_equal(found["scores" + SUFFIX], step["scores"])
+
+
+@pytest.mark.parametrize(("noise", "dtype"), [(0.1, np.float32), (1e-6, np.float64)])
+def test_a_posterior_leaves_single_precision_once_its_noise_proves_too_faint(noise, dtype):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 30)) + rng.normal(0, noise, (200, 30))
+    estimator = be.BayesianEPCA(2)
+    setup = estimator._setup(estimator._encode(X)[-1], 2)
+    assert setup.device.blocks[0].x.dtype == np.float32
+    fitting.pilot(setup, lambda: None)
+    assert setup.device.blocks[0].x.dtype == dtype
