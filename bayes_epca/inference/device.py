@@ -28,7 +28,9 @@ def spread_rows(n: int, count: int) -> np.ndarray:
 def cell_dtype(problem: Problem, sampled: bool = False) -> type:
     """float32 for a large table, unless its values are so large that rounding would show."""
     n, d = problem.shape
-    fewest = SINGLE_PRECISION_SAMPLED_CELLS if sampled else SINGLE_PRECISION_CELLS
+    # Near the edge of a bounded domain, η is a small difference of large terms.
+    early = sampled and not problem.bounded
+    fewest = SINGLE_PRECISION_SAMPLED_CELLS if early else SINGLE_PRECISION_CELLS
     if n * d < fewest or not all(f.single_precision for f in problem.families):
         return np.float64
     if any(map(_spoilt_by_rounding, problem.blocks)):
@@ -41,6 +43,8 @@ def cell_dtype(problem: Problem, sampled: bool = False) -> type:
         t = np.abs(family.statistic(block.x))
         # A count's loss is a difference of terms of size t·log t. A square has no such terms.
         size = t * family.weight**0.5 if family.quadratic else t * (1 + np.log1p(t)) * family.weight
+        # Weights scale the noise in a log density, but not in the mode's relative terms.
+        size = size * block.cell_weights(sample.row_weight) if sampled else size
         squares += np.mean(size**2) * block.x.shape[1] / d
     # Past ten million cells only the point estimate is in reach, and it needs relative accuracy.
     noise = np.finfo(np.float32).eps * np.sqrt(squares * min(n * d, 1e7))

@@ -78,6 +78,9 @@ def test_single_precision_is_kept_for_tables_that_can_bear_it():
         for X in (counts[:50], counts, counts * 100_000)
     ]
     assert dtypes == [np.float64, np.float32, np.float64]
+    light = be.EPCA(0, "poisson", epsilon=1).prepare(counts[:50])
+    heavy = light.replace(row_weight=1e6 * light.row_weight)
+    assert [cell_dtype(x, sampled=True) for x in (light, heavy)] == [np.float32, np.float64]
 
 
 @pytest.mark.parametrize(
