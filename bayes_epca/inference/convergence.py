@@ -71,7 +71,7 @@ class Convergence:
         if self.divergences:
             remedies.append("a higher target_accept (up to 0.999) or a larger epsilon")
         if self.saturated > 0.1:
-            remedies.append("a larger max_tree_depth")
+            remedies.append("a larger max_tree_depth" + " or epsilon" * (not self.divergences))
         if self.worst_r_hat >= PASS_R_HAT or self.least_ess <= PASS_ESS:
             slowest = min(self.ess, key=self.ess.__getitem__)
             remedies.append(f"more draws (the slowest are the {slowest})")

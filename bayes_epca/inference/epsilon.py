@@ -39,14 +39,15 @@ def evidence(problem: Problem, spectrum: Spectrum) -> Evidence:
 
 
 def for_mode(problem: Problem, spectrum: Spectrum) -> float:
-    """The second term is for a surplus component, which fits noise however strong the rest.
-
-    The third is for a table that is nearly all zeros: each line has few counts for its parameters.
-    """
+    """The second term is for a surplus component, which fits noise however strong the rest."""
     found = evidence(problem, spectrum)
     shrinkage = 1.15 * found.noise_to_signal * found.dispersion**0.75 * found.ratio**0.25
-    thin = found.ratio * max(1 / _filled_share(problem) - 10, 0)
-    return max(shrinkage, 4 * found.ratio * found.surplus**2, min(thin, 2) ** 0.75, LEAST)
+    return max(shrinkage, 4 * found.ratio * found.surplus**2, _thinness(problem, found), LEAST)
+
+
+def _thinness(problem: Problem, found: Evidence) -> float:
+    """0, but for a table that is nearly all zeros: each line has few counts for its parameters."""
+    return float(np.clip(found.ratio * (1 / _filled_share(problem) - 10), 0, 2) ** 0.75)
 
 
 def _filled_share(problem: Problem) -> float:
@@ -71,6 +72,7 @@ def for_posterior(problem: Problem, spectrum: Spectrum) -> float:
     """Small, since the measure already shrinks and a large ε biases the intervals.
 
     Under over-dispersion the intervals are too narrow anyway, and ε must hold wild imputations.
+    In a thin table a component can separate the few counts, and then run off to huge lengths.
     """
     found = evidence(problem, spectrum)
     # ε shortens a component by the same share however many rows measure it, so its cap must fall.
@@ -78,4 +80,4 @@ def for_posterior(problem: Problem, spectrum: Spectrum) -> float:
     # Only counted cells can sit on the edge of their range, where the likelihood levels off.
     need = 1.0 if any(family.discrete for family in problem.families) else 0.15
     base = need * min(0.04 * found.noise_to_signal, cap)
-    return max(base * min(found.dispersion, 4) ** 2, LEAST)
+    return max(base * min(found.dispersion, 4) ** 2, 0.1 * _thinness(problem, found), LEAST)

@@ -37,3 +37,11 @@ def test_over_dispersed_counts_fitted_as_poisson(estimator):
     theta = planted("poisson", 100, 30, seed=5)[1]
     X = rng.poisson(3 * np.exp(theta) * rng.gamma(1.5, 1 / 1.5, theta.shape)).astype(float)
     assert gain(estimator(2, "poisson"), X, 0) > 0
+
+
+def test_a_nearly_empty_table_gets_enough_epsilon_to_be_sampled():
+    """The docs' formula: with columns a fiftieth filled, t = r (50 − 10)."""
+    X = (np.arange(100)[:, None] % 50 == np.arange(200) % 50) * 1.0
+    ratio = 2 * (99 + 200 - 2) / X.size
+    found = be.BayesianEPCA(2, "bernoulli").prepare(X).epsilon
+    assert found == pytest.approx(0.1 * (40 * ratio) ** 0.75)
