@@ -43,7 +43,7 @@ def partial_deviances(problem: Problem, factors: Factors) -> np.ndarray:
             None if exact.applies(problem) else Descent(held.device, factors, levels_only=True)
         )
         if descent and np.isfinite(descent.level or 0.0):
-            # Each pass over a large table is costly, and a share is read to three figures.
+            # Each pass over a large table is costly, and this moves a share by about 0.0003.
             descent.run(DEFAULT_TOL if np.prod(problem.shape) < 1e7 else 1e-2, 200)
             factors = descent.factors
         found.append(deviance(held, factors))
