@@ -58,8 +58,9 @@ def _spoilt_by_rounding(block: Block) -> bool:
         return False
     # Smaller numbers are flushed to zero, in themselves or in a product.
     rounded = np.where(np.abs(block.x) < 1e-20, 0, block.x.astype(np.float32)).astype(float)
+    # Proportions are often clipped to 1 − 1e-6, whose logit moves by about 0.01. That is harmless.
     return not family.admits(rounded).all() or not np.allclose(
-        family.statistic(rounded), family.statistic(block.x), atol=1e-3
+        family.statistic(rounded), family.statistic(block.x), atol=0.05
     )
 
 

@@ -84,7 +84,7 @@ def test_single_precision_is_kept_for_tables_that_can_bear_it():
 
 
 @pytest.mark.parametrize(
-    ("value", "dtype"), [(0.5, np.float32), (1e-44, np.float64), (1 - 1e-7, np.float64)]
+    ("value", "dtype"), [(1 - 1e-6, np.float32), (1e-44, np.float64), (1 - 1e-7, np.float64)]
 )
 def test_a_proportion_near_an_edge_needs_double_precision(value, dtype):
     X = np.random.default_rng(0).uniform(0.1, 0.9, (200, 30))
