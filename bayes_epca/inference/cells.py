@@ -32,8 +32,14 @@ def slabs(
     own = {
         i: problem.blocks[i].columns[slice(None) if at is None else at] for i, at in kept.items()
     }
-    right = factors.right(problem).mT
-    rights = {index: right[..., at].astype(float) for index, at in own.items()}
+    # Not `Factors.right`, which would copy every column of every draw before any were chosen.
+    sides = factors.loadings, problem.column_design.T[None], factors.column_coef
+    rights = {
+        index: np.concatenate(
+            [np.broadcast_to(x, (len(draws), *x.shape[1:]))[..., at] for x in sides], 1, dtype=float
+        )
+        for index, at in own.items()
+    }
     count = n if rows is None else len(rows)
     size = max(1, SLAB // max(len(draws) * sum(map(len, own.values())), d))
     for start in range(0, count, size):
