@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from bayes_epca.core.problem import Block, Problem
+from bayes_epca.core.data import Block
+from bayes_epca.core.problem import Problem
 from bayes_epca.errors import InputError
 from bayes_epca.estimators.base import BaseEPCA
 from bayes_epca.estimators.fitted import Fit
 from bayes_epca.families import Multinomial
 from bayes_epca.inference import cells
-from bayes_epca.inference.coordinates import Draws
+from bayes_epca.inference.draws import Draws
 from bayes_epca.inference.posterior import Posterior
 
 #: A sample of a wide table keeps this many rows, whatever that costs in cells.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayes_epca.checks import access
-from bayes_epca.core.problem import Block
+from bayes_epca.core.data import Block
 from bayes_epca.estimators import outputs
 from bayes_epca.families import Binomial, Family, Multinomial, Poisson
 
@@ -23,7 +23,7 @@ def advice(estimator: Any) -> list[str]:
         return []
     rows = access.sample_rows(fit, MOST_CELLS)
     problem = outputs.select_rows(fit.problem, fit.thinned(1), rows)[0]
-    left, right = fit.point.rows(rows).sides(problem)
+    left, right = fit.point.rows(rows).sides(problem.terms)
     sentences = []
     for block, eta in problem.predictors(left, right):
         remedy = _remedy(block.family)

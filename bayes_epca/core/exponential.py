@@ -15,7 +15,8 @@ from bayes_epca.core.sweep import sweep
 
 
 def applies(problem: Problem) -> bool:
-    return len(problem.blocks) == 1 and problem.families[0].exponential
+    bare = all(ceiling is None for ceiling in problem.priors.ceilings)
+    return len(problem.blocks) == 1 and problem.families[0].exponential and bare
 
 
 def value_and_slopes(problem: Problem, left: Array, right: Array) -> tuple[Array, Array, Array]:

@@ -1,9 +1,10 @@
-"""The prior measure on the low-rank part, in coordinates that suit the sampler.
+"""The prior on the components, in coordinates that suit the sampler.
 
-The measure is  scores · loadings = U M Wᵀ,  with U and W uniform over orthonormal frames that are
-orthogonal to the designs, and M flat. It is written here as  long · core · shortᵀ,  where `long`
-is the factor on the longer side of the table. With standard normal factors and a flat core, that
-is the same measure, and no funnel forms as a component fades to nothing.
+Clear of the designs, the measure is  scores · loadings = U M Wᵀ,  with U and W uniform over
+orthonormal frames and M flat. It is written here as  long · core · shortᵀ,  where `long` is the
+factor on the longer side of the table. With standard normal factors and a flat core, that is the
+same measure, and no funnel forms as a component fades to nothing. A factor's part within its design
+is normal, with the covariance of the rest: components can correlate with a covariate by chance.
 
 A well-determined component samples faster with its row of the core fixed, and with the factors
 pinned near a reference. A `Gauge` makes these choices. None of them changes the law of Θ.
@@ -13,10 +14,10 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
 from bayes_epca._jax import Array, pytree
-from bayes_epca.core.problem import Factors, Problem
-
-#: Prior standard deviation, on the link scale, of a level that the data leave open.
-OPEN_LEVEL_SPREAD = 3.0
+from bayes_epca.core.centring import Centring
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Pair
+from bayes_epca.priors.levels import orthonormal
 
 
 @pytree
@@ -27,34 +28,28 @@ class Gauge:
     reference: Array  # (long, k) orthonormal
     stiffness: Array  # (k, k) precision of the pin on the long factor's coefficients
     leak: Array  # (k,) precision of the pin on a strong factor's overlap with weak ones
-    long_shift: Array  # (k,) extra precision on the long factor's part in the design
-    short_shift: Array  # (k,) the same for the short factor
     unseen: Array  # (k + p, z) precision on the columns' part in the null design
+    bases: Pair  # from `design_bases`
+    centring: Centring
 
 
 def rows_are_long(problem: Problem) -> bool:
     return problem.shape[0] >= problem.shape[1]
 
 
-def design_bases(problem: Problem) -> tuple[Array, Array]:
-    """The row and column directions that the components must avoid, orthonormal."""
-    xp = problem.column_design.__array_namespace__()
-    columns = xp.concatenate([problem.column_design, problem.null_design], axis=1)
-    only_null = problem.column_design.shape[1] == 0
-    return _orthonormal(problem.row_design), columns if only_null else _orthonormal(columns)
+def design_bases(problem: Problem) -> Pair:
+    """The designs of the row factor and of the column factor, orthonormal and clear of the null."""
+    null, columns = (
+        problem.null_design,
+        problem.column_design / problem.priors.levels.units[:, None],
+    )
+    return orthonormal(problem.row_design), orthonormal(columns - null @ (null.T @ columns))
 
 
-def _orthonormal(design: Array) -> Array:
-    if design.shape[1] <= 1:
-        return design / (design**2).sum(axis=0) ** 0.5
-    return design.__array_namespace__().linalg.qr(design)[0]
-
-
-def assemble(problem: Problem, rows: Array, columns: Array, core: Array) -> tuple[Array, Array]:
+def assemble(problem: Problem, rows: Array, columns: Array, core: Array) -> Pair:
     """Scores (n, k) and loadings (k, d) from the two factors and the core."""
-    if rows_are_long(problem):
-        return rows, core @ columns.mT
-    return rows @ core.mT, columns.mT
+    loadings = columns.mT * problem.priors.levels.units
+    return (rows, core @ loadings) if rows_are_long(problem) else (rows @ core.mT, loadings)
 
 
 def effective_core(core: Array, strong: Array) -> Array:
@@ -67,83 +62,63 @@ def log_measure(
     problem: Problem, rows: Array, columns: Array, core: Array, gauge: Gauge | None
 ) -> Array:
     """The log density of the measure at row factor (n, k), column factor (d, k) and core."""
-    sides = list(zip((rows, columns), design_bases(problem), strict=True))
-    (long, long_basis), (short, short_basis) = sides if rows_are_long(problem) else sides[::-1]
+    bases, null = design_bases(problem) if gauge is None else gauge.bases, problem.null_design
+    sides = _Side(rows, bases[0], rows[:0]), _Side(columns, bases[1], null.T @ columns)
+    long, short = sides if rows_are_long(problem) else sides[::-1]
     k = core.shape[0]
     strong = jnp.zeros(k) if gauge is None else gauge.strong
-    long_shift, short_shift = long_basis.T @ long, short_basis.T @ short
-    long_root = jnp.linalg.cholesky(long.T @ long - long_shift.T @ long_shift)
-    short_root = jnp.linalg.cholesky(short.T @ short - short_shift.T @ short_shift)
-    long_size, short_size = len(long) - long_basis.shape[1], len(short) - short_basis.shape[1]
 
     # The determinants make the core flat in M, and a fixed core row moves its factor's direction
     # from a normal law to the uniform one.
-    powers = jnp.sum(1 - strong) - strong * (short_size - k)
-    density = k * jnp.log(jnp.diag(long_root)).sum() + powers @ jnp.log(jnp.diag(short_root))
-    density += _radial(long, long_root, long_size).sum()
-    density += (1 - strong) @ _radial(short, short_root, short_size)
+    powers = jnp.sum(1 - strong) - strong * (short.size - k)
+    density = k * long.log_lengths.sum() + powers @ short.log_lengths
+    density += long.radial().sum() + (1 - strong) @ short.radial() + long.chance() + short.chance()
     if gauge is None:
         return density
-    pins = (
-        _frame_pin(long, long_root, long_size, gauge)
-        + jnp.sum(gauge.long_shift * long_shift**2)
-        + jnp.sum(gauge.short_shift * short_shift**2)
-        + jnp.sum(strong[:, None] * core**2)  # entries that nothing else uses
-    )
-    return density - pins / 2
+    unused = jnp.sum(strong[:, None] * core**2)
+    return density - (_frame_pin(long, gauge) + unused) / 2
 
 
-def _radial(factor: Array, root: Array, size: int) -> Array:
-    """(k,): a standard normal's log density for each column, drawn towards its usual length.
+class _Side:
+    """A factor, split into its part within the design and the rest."""
 
-    With few entries, a normal factor is often nearly singular, and the core must then grow to
-    keep Θ: a funnel. The added degrees of freedom act on the triangular part alone, not the frame.
-    """
-    added = max(8 * len(root) - size, 0)
-    return added * jnp.log(jnp.diag(root)) - (1 + added / size) * jnp.sum(factor**2, axis=0) / 2
+    def __init__(self, factor: Array, basis: Array, unseen: Array) -> None:
+        self.factor, self.shift = factor, basis.T @ factor
+        self.size = len(factor) - len(self.shift) - len(unseen)
+        gram = factor.T @ factor - self.shift.T @ self.shift - unseen.T @ unseen
+        self.root, self.squares = jnp.linalg.cholesky(gram), jnp.diag(gram)
+        self.log_lengths = jnp.log(jnp.diag(self.root))
+
+    def radial(self) -> Array:
+        """(k,): a standard normal's log density for each column, drawn towards its usual length.
+
+        With few entries, a normal factor is often nearly singular, and the core must then grow to
+        keep Θ: a funnel. The added degrees of freedom act on the triangular part, not the frame.
+        """
+        added = max(8 * len(self.root) - self.size, 0)
+        return added * self.log_lengths - (1 + added / self.size) * self.squares / 2
+
+    def chance(self) -> Array:
+        """The log density of the part within the design, given the rest."""
+        if not len(self.shift):
+            return 0.0
+        standard = solve_triangular(self.root, self.shift.T, lower=True)
+        return -self.size * jnp.sum(standard**2) / 2 - len(self.shift) * self.log_lengths.sum()
 
 
-def _frame_pin(long: Array, root: Array, size: int, gauge: Gauge) -> Array:
+def _frame_pin(long: _Side, gauge: Gauge) -> Array:
     """A penalty on R, where long = frame · R and the frame depends only on the span of `long`.
 
     The frame is Gram-Schmidt on the reference's projection. Θ fixes the span, so any density on R
     leaves its law alone, with no Jacobian.
     """
     strong = gauge.strong
-    overlap = strong[:, None] * (gauge.reference.T @ long)
-    projected = solve_triangular(root, overlap.T, lower=True)
+    overlap = strong[:, None] * (gauge.reference.T @ long.factor)
+    projected = solve_triangular(long.root, overlap.T, lower=True)
     triangle = jnp.linalg.cholesky(projected.T @ projected + jnp.diag(1 - strong))
-    coefficients = solve_triangular(triangle, overlap, lower=True) / size**0.5
-    leak = jnp.sum(root**2, axis=1) / size - jnp.sum(coefficients**2, axis=0)
+    coefficients = solve_triangular(triangle, overlap, lower=True) / long.size**0.5
+    leak = long.squares / long.size - jnp.sum(coefficients**2, axis=0)
     return jnp.sum(gauge.stiffness * (coefficients - jnp.diag(strong)) ** 2) + gauge.leak @ leak
-
-
-def log_level_prior(problem: Problem, factors: Factors) -> Array:
-    """The measure on intercepts, row effects and coefficients: flat, with two exceptions.
-
-    A line of zeros bounds its level from above only, and the ε term's far tail is then too long
-    to sample. Such a level is normal about the no-component model's. And a constant can move
-    between row effects and intercepts without changing Θ, so the row effects' mean is pinned.
-    """
-    row_basis, column_basis = _orthonormal(problem.row_design), _orthonormal(problem.column_design)
-    left, right = factors.sides(problem)
-    base_left, base_right = problem.baseline.sides(problem)
-    by_column = (row_basis.T @ left) @ right.T - (row_basis.T @ base_left) @ base_right.T
-    by_row = (column_basis.T @ right) @ left.T - (column_basis.T @ base_right) @ base_left.T
-    n, d = problem.shape
-    drift = jnp.sum(problem.open_columns * by_column**2) / n
-    drift += jnp.sum(problem.open_rows * by_row**2) / d
-    return -(drift / OPEN_LEVEL_SPREAD**2 + jnp.sum((row_basis.T @ factors.row_coef) ** 2)) / 2
-
-
-def level_precisions(problem: Problem) -> tuple[Array, Array]:
-    """The curvature of `log_level_prior` in each row's (n, q, q) and column's (d, p, p) levels."""
-    sides = (problem.open_rows, problem.column_design), (problem.open_columns, problem.row_design)
-    rows, columns = (
-        is_open[:, None, None] * (design.T @ design / len(design) / OPEN_LEVEL_SPREAD**2)
-        for is_open, design in sides
-    )
-    return rows, columns
 
 
 def log_unseen_pin(problem: Problem, columns: Array, coef: Array, gauge: Gauge | None) -> Array:

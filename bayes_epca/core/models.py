@@ -9,11 +9,13 @@ import numpyro
 import numpyro.distributions as dist
 
 from bayes_epca._jax import Array, precise
-from bayes_epca.core import measure
+from bayes_epca.core import measure, weights
 from bayes_epca.core.objective import Free, family_at, objective, prior_loss
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Problem
 from bayes_epca.core.sweep import total
+from bayes_epca.core.terms import Factors, Terms
 from bayes_epca.families.base import Family
+from bayes_epca.priors import components
 
 #: NumPyro keeps its effect handlers on one global stack, so only one thread may trace at a time.
 TRACING = threading.RLock()
@@ -22,41 +24,69 @@ MEASURE_SITES = ("measure", "levels")
 
 
 def map_model(problem: Problem) -> None:
-    """The model for SVI with `AutoDelta`: its mode is the EPCA solution.
+    """The model for SVI with `AutoDelta`: its mode is the point estimate.
 
-    Scores and loadings are flat, and dispersions stay at the problem's values. It is improper, so
-    do not sample it.
+    Dispersions and learned scales stay at the problem's values. With a numeric ε every parameter
+    is flat, and the mode is the EPCA solution. That model is improper, so do not sample it.
     """
     problem = jax.tree.map(jnp.asarray, problem)
     (n, d), k = problem.shape, problem.n_components
-    scores, loadings = flat("scores", (n, k)), flat("loadings", (k, d))
-    add_objective(problem, Factors(scores, loadings, *sample_levels(problem)))
+    factors = Factors(flat("scores", (n, k)), flat("loadings", (k, d)), *sample_levels(problem))
+    add_objective(problem, factors)
+    if problem.priors.held is not None:
+        penalty = precise(problem.priors.penalty)(problem.terms, problem.row_weight, factors)
+        numpyro.factor("penalty", -penalty)
 
 
+@precise
 def model(problem: Problem, gauge: measure.Gauge | None = None) -> None:
-    """The model for NUTS: exp(−objective) on uniform frames and a flat core.
+    """The model for NUTS: exp(−objective) under the prior of each term.
 
     The deterministic sites `scores` and `loadings` are identified only through their product.
     """
     problem = jax.tree.map(jnp.asarray, problem)
-    _complete(problem, *_on_frames(problem, gauge), gauge)
+    n, (column_coef, row_coef) = problem.shape[0], sample_levels(problem)
+    if gauge is None and problem.copies is not None:  # the sampler copies the rows beforehand
+        problem = problem.copied()
+        others = flat("row_coef_of_copies", (problem.shape[0] - n, row_coef.shape[1]))
+        row_coef = jnp.concatenate([row_coef, others])
+    scores, loadings, columns = _on_frames(problem, gauge)
+    numpyro.deterministic("scores", scores[:n])
+    numpyro.deterministic("loadings", loadings)
+    factors = Factors(scores, loadings, column_coef, row_coef)
+    priors, setting = problem.priors, problem.setting
+    hyper = flat("hyperparameters", priors.levels.hyper.shape)
+    if gauge is not None:
+        factors, jacobian = gauge.centring.coefficients(problem, factors, hyper)
+        numpyro.factor("centring", jacobian)
+    if priors.learned:
+        size = components.log_size(priors.grams(setting, factors), priors.sizes(setting))
+        numpyro.factor("size", size)
+    free = _complete(problem, factors, hyper, columns, gauge)
+    if problem.copies is not None and problem.copies.fractional:
+        numpyro.factor("weights", weights.log_fractions(problem, factors, free, hyper))
 
 
+@precise
 def low_rank(n: int, d: int, k: int) -> tuple[Array, Array]:
-    """Scores (n, k) and loadings (k, d) under `model`'s measure, for a Θ with no other terms."""
-    bare = Problem.blank((), np.zeros((n, 0)), np.zeros((d, 0)), np.zeros((d, 0)), np.ones(n))
-    return _on_frames(jax.tree.map(jnp.asarray, bare.replace(n_components=k)), None)[:2]
+    """Scores (n, k) and loadings (k, d) on uniform frames with a flat core, for Θ = A V."""
+    bare = Problem.blank((), np.ones(n), Terms.bare(n, d, k))
+    scores, loadings, _ = _on_frames(jax.tree.map(jnp.asarray, bare), None)
+    return numpyro.deterministic("scores", scores), numpyro.deterministic("loadings", loadings)
 
 
+@precise
 def observe(problem: Problem, scores: Array, loadings: Array) -> None:
     """All of `model` but its prior on scores (n, k) and loadings (k, d), which is yours to give.
 
     It adds the intercepts and other levels, the dispersions, the cells and the conjugate prior.
+    The levels' priors are held at the scales that `prepare` learned.
     """
-    _complete(jax.tree.map(jnp.asarray, problem), scores, loadings, loadings.T[:, :0], None)
+    problem = jax.tree.map(jnp.asarray, problem)
+    factors = Factors(scores, loadings, *sample_levels(problem))
+    _complete(problem, factors, problem.priors.levels.hyper, loadings.T[:, :0], None)
 
 
-@precise
 def _on_frames(problem: Problem, gauge: measure.Gauge | None) -> tuple[Array, Array, Array]:
     """Scores, loadings, and the column factor that the loadings are built from."""
     (n, d), k = problem.shape, problem.n_components
@@ -66,24 +96,21 @@ def _on_frames(problem: Problem, gauge: measure.Gauge | None) -> tuple[Array, Ar
         numpyro.factor("measure", measure.log_measure(problem, rows, columns, core, gauge))
     if gauge is not None:
         core = measure.effective_core(core, gauge.strong)
-    scores, loadings = measure.assemble(problem, rows, columns, core)
-    return (
-        numpyro.deterministic("scores", scores),
-        numpyro.deterministic("loadings", loadings),
-        columns,
-    )
+    return *measure.assemble(problem, rows, columns, core), columns
 
 
-@precise
 def _complete(
-    problem: Problem, scores: Array, loadings: Array, columns: Array, gauge: measure.Gauge | None
-) -> None:
-    factors = Factors(scores, loadings, *sample_levels(problem))
-    numpyro.factor("levels", measure.log_level_prior(problem, factors))
+    problem: Problem, factors: Factors, hyper: Array, columns: Array, gauge: measure.Gauge | None
+) -> Free:
+    """Add the levels' prior, the dispersions, which it returns, and the objective."""
+    density = problem.priors.levels.log_density(problem.setting, factors, hyper)
+    numpyro.factor("level_prior" if problem.priors.learned else "levels", density)
     if problem.null_design.size:
         pin = measure.log_unseen_pin(problem, columns, factors.column_coef, gauge)
         numpyro.factor("softmax_pin", pin)
-    add_objective(problem, factors, sample_dispersions(problem))
+    free = sample_dispersions(problem)
+    add_objective(problem, factors, free)
+    return free
 
 
 def flat(name: str, shape: tuple[int, ...]) -> Array:
@@ -124,11 +151,11 @@ def add_objective(problem: Problem, factors: Factors, free: Free | None = None) 
         numpyro.factor("objective", -objective(problem, factors, free))
         return
     prior = 0.0
-    for index, (block, eta) in enumerate(problem.predictors(*factors.sides(problem))):
+    for index, (block, eta) in enumerate(problem.predictors(*factors.sides(problem.terms))):
         weight = block.weigh(problem.row_weight[:, None])
         cells = Cells(family_at(block, free and free[index]), eta, weight)
         numpyro.sample("X" if len(problem.blocks) == 1 else f"X_{index}", cells, obs=block.x)
-        prior += total(problem, prior_loss(problem, block, eta))
+        prior += total(problem, prior_loss(problem, block, eta) + problem.priors.ceiling_loss(index, eta, block.offset))
     numpyro.factor("conjugate_prior", -prior)
 
 

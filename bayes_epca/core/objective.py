@@ -8,8 +8,10 @@ from jax.custom_derivatives import SymbolicZero
 
 from bayes_epca._jax import Array
 from bayes_epca.core import exponential
-from bayes_epca.core.problem import Block, Factors, Problem
+from bayes_epca.core.data import Block
+from bayes_epca.core.problem import Problem
 from bayes_epca.core.sweep import sweep, total
+from bayes_epca.core.terms import Factors
 from bayes_epca.families.base import Family
 from bayes_epca.families.moments import weighted_grams
 from bayes_epca.families.special import slopes
@@ -52,13 +54,32 @@ def row_losses(problem: Problem, left: Array, right: Array, free: Free | None = 
     losses = 0.0
     for index, (block, eta) in enumerate(problem.predictors(left, right)):
         cells = data_loss(block, eta, free and free[index]) + prior_loss(problem, block, eta)
+        cells += problem.priors.ceiling_loss(index, eta, block.offset)
         losses += cells.sum(axis=1).astype(float)
     return losses
 
 
+def row_newton(problem: Problem, own: Array, right: Array) -> tuple[Array, Array, Array]:
+    """Each row's loss, gradient and information in its own parameters, [scores, row_coef]."""
+
+    def left(own: Array) -> Array:
+        return jnp.concatenate([own, problem.row_design], axis=1)
+
+    value, backward = jax.vjp(lambda own: row_losses(problem, left(own), right), own)
+    information = sum(
+        block.family.row_information(
+            eta,
+            cell_mass(problem, block, eta, jnp.array(0.0)),
+            problem.part(block, right)[:, : own.shape[1]],
+        )
+        for block, eta in problem.predictors(left(own), right)
+    )
+    return value, backward(jnp.ones_like(value))[0], information
+
+
 def objective(problem: Problem, factors: Factors, free: Free | None = None) -> Array:
     """The objective up to a constant. Its value and gradient take one pass over the table."""
-    cells = _fused(problem, *factors.sides(problem), free)
+    cells = _fused(problem, *factors.sides(problem.terms), free)
     return cells + tallied_loss(problem, free) if free else cells
 
 
@@ -99,7 +120,7 @@ def sums(problem: Problem, factors: Factors | None) -> Array:
 
     They hold F, which some families must solve for. To compare fits, `objective` is cheaper.
     """
-    left, right = (factors or problem.baseline).sides(problem)
+    left, right = (factors or problem.baseline).sides(problem.terms)
 
     def visit(chunk: Problem, rows: Array) -> tuple[Any, Array]:
         both = jnp.zeros(2)
@@ -140,7 +161,7 @@ def curvature(problem: Problem, factors: Factors, caution: Array) -> tuple[Array
     Rows, (n, k + q, k + q), are for [scores, row_coef], before row weights. Columns,
     (d, k + p, k + p), are for [loadings, column_coef].
     """
-    left, right = factors.sides(problem)
+    left, right = factors.sides(problem.terms)
     k, q = factors.rank, factors.row_coef.shape[1]
 
     def visit(chunk: Problem, rows: Array) -> tuple[Array, Array]:

@@ -1,18 +1,22 @@
 """Covariates as a design matrix, remembered so that new rows are coded the same way."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayes_epca.core.terms import Regressors
 from bayes_epca.data import levels
 from bayes_epca.data.table import Table, from_polars, is_polars, matched, show, some
 from bayes_epca.errors import InputError, ModelWarning
 
 #: An integer covariate with at most this many values, each repeated, may be a set of codes.
 MOST_CODES = 30
+#: A numeric covariate of which the earlier ones explain this share is made orthogonal to them.
+COLLINEAR = 0.99
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,38 @@ class Design:
         coded = self._code(_table(covariates, labels, named, what), what)
         return np.hstack([ones, coded[list(self.kept)].to_numpy(dtype=float)])
 
+    def spans(self) -> Iterator[tuple[str, tuple[Any, ...] | None, int]]:
+        """Each covariate that was kept, with its levels and its number of columns."""
+        kept = set(self.kept)
+        for name, own in self.terms:
+            labels = [str(name)] if own is None else [f"{name}={level}" for level in own]
+            if width := len(kept.intersection(labels)):
+                yield str(name), own, width
+
+    def regressors(self, matrix: np.ndarray, weight: np.ndarray) -> Regressors:
+        """The fit's own matrix, with the map to the standard design on which the priors act.
+
+        There a covariate is centred and has unit variance, and a factor has orthonormal contrasts
+        between its levels. So no origin, unit or reference level changes a prior.
+        """
+        share, start, widths = weight / weight.sum(), int(self.constant), []
+        change = np.eye(matrix.shape[1])
+        for _, own, width in self.spans():
+            at = slice(start, start + width)
+            if self.constant:
+                change[0, at] = -share @ matrix[:, at]
+            if own is None:
+                change[:, start] = _standard_slope(
+                    matrix, change[:, : start + 1], share, self.constant
+                )
+            elif width < len(own):
+                # The root of the inverse of I − 11ᵀ / levels, which takes out the levels' mean.
+                stretch = (1 - width / len(own)) ** -0.5 - 1
+                change[:, at] = change[:, at] @ (np.eye(width) + stretch / width)
+            start += width
+            widths.append(width)
+        return Regressors(matrix, np.linalg.inv(change), self.constant, tuple(widths))
+
     def _code(self, table: Table, what: str) -> pd.DataFrame:
         absent = [name for name, _ in self.terms if name not in table.columns]
         if absent:
@@ -47,6 +83,23 @@ class Design:
                 coded = pd.Categorical.from_codes(levels.codes(table, at, own).astype(int), own)
                 parts.append(pd.get_dummies(coded, str(name), "=", drop_first=self.constant))
         return pd.concat(parts, axis=1)
+
+
+def _standard_slope(
+    matrix: np.ndarray, change: np.ndarray, share: np.ndarray, centred: bool
+) -> np.ndarray:
+    """The combination of the matrix's columns that is the last of `change`, made standard."""
+    values, own = matrix @ change[:, -1], change[:, -1]
+    earlier = np.sqrt(share)[:, None] * (matrix @ change[:, :-1])
+    explained = np.linalg.lstsq(earlier, np.sqrt(share) * values)[0]
+    rest = own - change[:, :-1] @ explained
+    # A square is nearly its year again. Shrinking both would credit their curve to neither.
+    if (left := share @ (matrix @ rest) ** 2) < (1 - COLLINEAR) * (share @ values**2):
+        return rest / np.sqrt(left)
+    distinct = np.unique(values[share > 0])
+    if centred and len(distinct) == 2:
+        return own * np.sqrt(2) / np.ptp(distinct)  # as a factor with two levels
+    return own / np.sqrt(share @ values**2)
 
 
 def infer_design(

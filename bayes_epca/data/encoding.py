@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_epca.core.problem import Block, Factors, Problem
+from bayes_epca.core.data import Block
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Terms
 from bayes_epca.data.design import Design, infer_design
 from bayes_epca.data.inputs import annotation
 from bayes_epca.data.schema import Group, Schema, check_support, infer_schema
@@ -103,8 +105,12 @@ def build(
             "A column covariate is constant within each categorical or multinomial group, and so "
             "has no effect. Drop it from column_covariates."
         )
-    problem = Problem.blank(tuple(blocks), row_design, column_design, null, row_weight)
-    problem = problem.replace(intercept=intercept, row_effect=row_effect)
+    terms = Terms(
+        by_row.regressors(row_design, row_weight),
+        by_column.regressors(column_design, np.ones(len(source))),
+        null,
+    )
+    problem = Problem.blank(tuple(blocks), row_weight, terms)
     row_sums = tuple(
         table.row_sums(group.sources)[:, None]
         if isinstance(group.family, Multinomial) and group.family.total
@@ -135,17 +141,10 @@ def new_rows(
             family=new.family, x=new.x, weight=new.weight, offset=offset, digest=None
         )
         blocks.append(with_digest(new, row_weight) if same_rows else new)
-    n, base = len(table.rows), fitted.baseline
-    rows = (table.rows, table.named_rows, "row_covariates")
-    return fitted.replace(
-        blocks=tuple(blocks),
-        row_design=encoding.row_design.matrix(sides.row_covariates, *rows),
-        row_weight=row_weight,
-        open_rows=np.zeros(n),
-        baseline=Factors(
-            np.zeros((n, 0)), base.loadings, base.column_coef, np.zeros((n, base.row_coef.shape[1]))
-        ),
-    )
+    n, rows = len(table.rows), (table.rows, table.named_rows, "row_covariates")
+    terms = fitted.terms.with_rows(encoding.row_design.matrix(sides.row_covariates, *rows))
+    priors = fitted.priors.map_rows(lambda array: np.zeros((n, *array.shape[1:])))
+    return Problem(tuple(blocks), row_weight, terms, priors).with_priors(ceilings=())
 
 
 def densified(problem: Problem, what: str, remedy: str = "Use fewer rows or columns") -> Problem:

@@ -3,13 +3,15 @@
 With M = L Lᵀ, that is plain PCA of L_rowsᵀ X L_columns. A fit is made there and mapped back.
 """
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Factors
 from bayes_epca.data.encoding import densified, with_dispersion
 from bayes_epca.data.table import Table, matched
 from bayes_epca.errors import InputError
@@ -38,13 +40,13 @@ class Metric:
         if refit_scale and block.dispersion is not None:
             unset = block.replace(family=block.family.replace(scale=None), dispersion=None)
             block = with_dispersion(unset, np.ones(n))
-        return problem.replace(
-            blocks=(block,),
-            row_design=_left(self.rows, problem.row_design),
-            column_design=_left(self.columns, problem.column_design),
-            baseline=self.forward(problem.baseline),
-            intercept=problem.intercept and self.rows is None,
+        rows, columns = (
+            x if root is None else dataclasses.replace(x, matrix=root.T @ x.matrix, mixed=True)
+            for x, root in ((problem.terms.rows, self.rows), (problem.terms.columns, self.columns))
         )
+        terms = dataclasses.replace(problem.terms, rows=rows, columns=columns)
+        whitened = problem.replace(blocks=(block,), terms=terms)
+        return whitened.with_priors(baseline=self.forward(problem.baseline))
 
     def forward(self, factors: Factors) -> Factors:
         return Factors(

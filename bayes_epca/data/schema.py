@@ -105,6 +105,14 @@ class Schema:
         changed = self.shift[at].any() or np.any(self.scale[at] != 1)
         return (x - self.shift[at]) / self.scale[at] if changed else x
 
+    def expected(self, group: Group, family: Family, eta: np.ndarray, at: Any = None) -> np.ndarray:
+        """The cells' means at (…, m) predictors, in the table's own units."""
+        if isinstance(family, Ordinal) and not any(isinstance(x, str) for x in group.levels[0]):
+            values = np.array(group.levels[0], dtype=float)
+            if np.any(np.diff(values, 2)):
+                return family.mean_of(values, eta)
+        return self.means(group, eta if family.quadratic else family.mean(eta), at)
+
     def means(self, group: Group, modelled: np.ndarray, at: Any = None) -> np.ndarray:
         """Modelled values or means, (…, m), in the table's own units. `at` are their columns."""
         if isinstance(group.family, Ordinal):

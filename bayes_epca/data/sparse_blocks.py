@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from bayes_epca.core.problem import Block, Digest
+from bayes_epca.core.data import Block, Digest
 from bayes_epca.core.stored import Fold, Stored
 from bayes_epca.data.schema import Group, Schema, check_support
 from bayes_epca.data.sparse import SparseTable, read_rows, row_parts, two_points

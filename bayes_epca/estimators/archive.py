@@ -1,13 +1,12 @@
 """The package's objects in one .npz file: plain arrays, and a JSON tree that refers to them.
 
-Loading builds only the classes listed here, and never unpickles.
+Loading builds only the kinds of record in `records`, and never unpickles.
 """
 
-import dataclasses
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,39 +15,14 @@ import pandas as pd
 import scipy.sparse
 
 import bayes_epca
-from bayes_epca import families
-from bayes_epca.core.problem import Block, Digest, Factors, Problem
-from bayes_epca.core.stored import Fold
-from bayes_epca.data.design import Design
-from bayes_epca.data.encoding import Encoding
-from bayes_epca.data.metric import Metric
 from bayes_epca.data.on_disk import OnDisk
-from bayes_epca.data.schema import Group, Schema
-from bayes_epca.data.sparse_blocks import Recoded
 from bayes_epca.errors import InputError
-from bayes_epca.estimators.fitted import Fit
+from bayes_epca.estimators import version_1
+from bayes_epca.estimators.records import RECORDS, described
 from bayes_epca.families.base import Family
-from bayes_epca.families.dispersion import Dispersion, Thresholds
-from bayes_epca.inference.baseline import Smoothing
-from bayes_epca.inference.convergence import Convergence
-from bayes_epca.inference.coordinates import Draws
-from bayes_epca.inference.posterior import Posterior, Settings, Stage
-from bayes_epca.inference.variational import Settling
 from bayes_epca.io.atomic import atomic_path
 
-VERSION = 1
-
-# A file names these classes and their fields. Renaming one needs a new VERSION and a migration.
-# So does adding a saved field to `Problem` or its parts: a checkpoint holds their fingerprint.
-_CLASSES = {
-    cls.__name__: cls
-    for cls in (
-        *(Fit, Encoding, Schema, Group, Design, Problem, Block, Factors, Smoothing, Metric),
-        *(Posterior, Draws, Convergence, Settings, Dispersion, Thresholds),
-        *(Settling, Digest, Recoded, Fold, Stage),
-        *families.BY_NAME.values(),
-    )
-}
+VERSION = 2
 
 
 def write(path: str | Path, kind: str, contents: dict[str, Any], overwrite: bool) -> None:
@@ -71,7 +45,8 @@ def read(path: str | Path, kind: str, customs: dict[str, Family]) -> dict[str, A
                     f"{path} has format version {header['version']}, and this release reads up to "
                     f"{VERSION}. Upgrade bayes-epca to {header['written_by']} or later."
                 )
-            return {name: _unpack(node, arrays, customs) for name, node in header.items()}
+            builders: Any = version_1.BUILDERS if header["version"] == 1 else RECORDS
+            return {name: _unpack(node, arrays, customs, builders) for name, node in header.items()}
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
@@ -82,8 +57,12 @@ def read(path: str | Path, kind: str, customs: dict[str, Family]) -> dict[str, A
         ) from error
 
 
-def pack(value: Any, arrays: dict[str, Any]) -> Any:
+def pack(value: Any, arrays: dict[str, Any], describe: Callable[[Any], Any] = described) -> Any:
     """JSON for a value. Anything but a scalar is an object whose `type` says how to rebuild it."""
+
+    def inner(child: Any) -> Any:
+        return pack(child, arrays, describe)
+
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str):
@@ -98,26 +77,24 @@ def pack(value: Any, arrays: dict[str, Any]) -> Any:
         parts = value.data, value.indices, value.indptr
         return {
             "type": "sparse",
-            "parts": pack(parts, arrays),
+            "parts": inner(parts),
             "shape": list(map(int, value.shape)),
         }
     if isinstance(value, pd.Index):
-        labels = pack(value.tolist(), arrays)
-        return {"type": "index", "labels": labels, "names": pack(list(value.names), arrays)}
+        labels = inner(value.tolist())
+        return {"type": "index", "labels": labels, "names": inner(list(value.names))}
     if isinstance(value, Mapping):
         return {
             "type": "dict",
-            "items": [[pack(x, arrays) for x in pair] for pair in value.items()],
+            "items": [[inner(x) for x in pair] for pair in value.items()],
         }
     if isinstance(value, tuple | list | pd.Series):
         kind = "tuple" if isinstance(value, tuple) else "list"
-        return {"type": kind, "items": [pack(item, arrays) for item in value]}
+        return {"type": kind, "items": [inner(item) for item in value]}
     if isinstance(value, pd.Timestamp):
         return {"type": "time", "value": value.isoformat()}
-    if dataclasses.is_dataclass(value) and type(value) in _CLASSES.values():
-        names = [f.name for f in dataclasses.fields(value) if f.metadata.get("saved", True)]
-        fields = {name: pack(getattr(value, name), arrays) for name in names}
-        return {"type": type(value).__name__, "fields": fields}
+    if record := describe(value):
+        return {"type": record[0], "fields": {name: inner(x) for name, x in record[1].items()}}
     if isinstance(value, Family):
         return {"type": "custom_family", "name": value.name}
     raise InputError(
@@ -125,12 +102,12 @@ def pack(value: Any, arrays: dict[str, Any]) -> Any:
     )
 
 
-def _unpack(node: Any, arrays: Any, customs: dict[str, Family]) -> Any:
+def _unpack(node: Any, arrays: Any, customs: dict[str, Family], builders: Mapping[str, Any]) -> Any:
     if not isinstance(node, dict):
         return node
 
     def inner(child: Any) -> Any:
-        return _unpack(child, arrays, customs)
+        return _unpack(child, arrays, customs, builders)
 
     match node["type"]:
         case "array":
@@ -154,4 +131,4 @@ def _unpack(node: Any, arrays: Any, customs: dict[str, Family]) -> Any:
             )
         case "custom_family":
             return customs[node["name"]]
-    return _CLASSES[node["type"]](**{name: inner(x) for name, x in node["fields"].items()})
+    return builders[node["type"]](**{name: inner(x) for name, x in node["fields"].items()})

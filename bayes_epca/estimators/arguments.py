@@ -72,7 +72,7 @@ def is_share(n_components: Any) -> bool:
 
 def rank(n_components: Any, problem: Problem) -> int:
     k, most = (
-        whole("n_components (unless it is a share such as 0.9)", n_components, 0),
+        whole("n_components (unless it is 'auto' or a share such as 0.9)", n_components, 0),
         greatest_rank(problem),
     )
     if k > most:

@@ -3,31 +3,43 @@
 import dataclasses
 import warnings
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Factors
+from bayes_epca.core.weights import with_copies
 from bayes_epca.data import encoding
 from bayes_epca.data.encoding import Encoding, Sides
 from bayes_epca.data.inputs import annotation, as_table
 from bayes_epca.data.metric import Metric, checked_metric
 from bayes_epca.data.table import Table, check_dense
 from bayes_epca.errors import ConvergenceWarning, InputError, ModelWarning
-from bayes_epca.estimators import arguments, hints, holdout, outputs, reading, rotation, single_cell
+from bayes_epca.estimators import (
+    arguments,
+    guards,
+    hints,
+    holdout,
+    outputs,
+    reading,
+    rotation,
+    single_cell,
+    version_1,
+)
 from bayes_epca.estimators.checkpoint import Checkpoint
 from bayes_epca.estimators.fitted import Fit, FittedAttributes
-from bayes_epca.inference import baseline, rows
-from bayes_epca.inference.coordinates import Draws
-from bayes_epca.inference.fitting import Setup
+from bayes_epca.inference import baseline, exact, fitting, rows, scales
+from bayes_epca.inference.draws import Draws
 from bayes_epca.inference.keeper import Keeper
+from bayes_epca.inference.setup import Setup, default_epsilon, for_posterior, set_up
 
 
 class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
-    n_components: int | float
+    n_components: int | float | str
     family: Any
     epsilon: float | str
     mu0: Any
@@ -37,13 +49,56 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
     random_state: Any
     progress: bool | str
 
-    def _solve(self, coding: Encoding, problem: Problem, keeper: Keeper) -> Fit:
-        """Fit a problem that is still at rank 0 and ε = 0."""
+    #: Whether the fit is a posterior.
+    _sampled: ClassVar[bool]
+
+    def _finish(self, coding: Encoding, problem: Problem, keeper: Keeper) -> Fit:
+        """Fit a problem whose rank is set, on standard covariates."""
         raise NotImplementedError
 
-    def _setup(self, problem: Problem, rank: int) -> Setup:
-        """The problem at a rank, with its no-component model and this estimator's ε."""
-        raise NotImplementedError
+    def _plain_epsilon(self, problem: Problem) -> float | None:
+        """The ε of the plain model, or None if the priors are to be learned."""
+        if not arguments.is_auto(self.epsilon):
+            return float(self.epsilon)
+        # A metric has mixed the columns, so there are none to pool.
+        return default_epsilon(problem) if problem.terms.mixed else None
+
+    def _setup(self, problem: Problem, keeper: Keeper) -> Setup:
+        """The problem with its no-component model and this estimator's priors."""
+        seed, epsilon = arguments.seed(self.random_state), self._plain_epsilon(problem)
+        recovered = keeper.plain and arguments.is_auto(self.epsilon)
+        recovered = recovered and (self._sampled or not exact.is_pca(problem))
+        if epsilon is None and not keeper.plain:
+            guards.check_total_weight(problem)
+        problem = fitting.with_settled_dispersions(problem, seed)
+        setup = set_up(problem, epsilon or 0.0 if keeper.plain else epsilon, seed, self._sampled)
+        if recovered:
+            setup = setup.at(setup.problem.with_priors(epsilon=np.array(version_1.epsilon(setup))))
+        return dataclasses.replace(setup, keeper=keeper)
+
+    def _rank(self, problem: Problem, keeper: Keeper) -> int:
+        """The rank that was asked for, or for "auto" the one that a larger fit leaves standing."""
+        if not arguments.is_auto(self.n_components):
+            return arguments.rank(self.n_components, problem)
+        guards.check_total_weight(problem.at_rank(1))
+        most = min(arguments.greatest_rank(problem), int(problem.row_weight.sum()))
+        # The last direction is left to the noise, which could not be told from a component.
+        most, seed = max(most - 1, 0), arguments.seed(self.random_state)
+        problem = fitting.with_settled_dispersions(
+            problem.at_rank(min(most, scales.FIRST_RANK)), seed
+        )
+        setup = dataclasses.replace(set_up(problem, None, seed), keeper=keeper.within("rank"))
+        with arguments.progress_bars(self.progress) as stage:
+            return scales.rank(setup, most, stage("choosing the rank", None))
+
+    def _solve(self, coding: Encoding, problem: Problem, keeper: Keeper) -> Fit:
+        return self._solve_at(self._rank(problem, keeper), coding, problem, keeper)
+
+    def _solve_at(self, rank: int, coding: Encoding, problem: Problem, keeper: Keeper) -> Fit:
+        problem = problem.at_rank(rank)
+        if self._sampled or arguments.is_auto(self.epsilon):
+            guards.check_linked(problem, coding.rows, coding.schema.labels)
+        return self._finish(coding, problem, keeper).in_units_of(problem.terms)
 
     def _point_estimator(self, **changes: Any) -> Any:
         """An unfitted `EPCA` with the same model."""
@@ -63,10 +118,12 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         if metric is None:
             return self._solve(coding, problem, keeper)
         fit = self._solve(coding, metric.whiten(problem, refit_scale=True), keeper)
-        problem = problem.with_dispersions_of(fit.problem).replace(
-            baseline=metric.backward(fit.problem.baseline),
-            epsilon=fit.problem.epsilon,
-            n_components=fit.point.rank,
+        problem = (
+            problem.with_dispersions_of(fit.problem)
+            .at_rank(fit.point.rank)
+            .with_priors(
+                baseline=metric.backward(fit.problem.baseline), epsilon=fit.problem.epsilon
+            )
         )
         return dataclasses.replace(fit.mapped(metric.backward, problem), metric=metric)
 
@@ -114,16 +171,14 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
             offset=offset, row_covariates=row_covariates,
         )  # fmt: skip
         metric = checked_metric(table, row_metric, column_metric)
-        early = hints.about_layers(problem, X, layer)
+        early = [*hints.about_layers(problem, X, layer), *guards.about_weights(problem)]
         for note in early:
             warnings.warn(note, ModelWarning, stacklevel=2)
         keeper = Keeper()
         if checkpoint is not None:
             free = ("family", "progress", "max_iter", "tol")
             settings = {name: x for name, x in self.get_params().items() if name not in free}
-            # A stored block's digest stands for its cells.
-            blocks = tuple(b.replace(x=None) if b.stored else b for b in problem.blocks)
-            keeper = Checkpoint(checkpoint, (settings, problem.replace(blocks=blocks), metric))
+            keeper = Checkpoint(checkpoint, problem, settings, metric)
         fit = self._solve_under(metric, coding, problem, keeper)
         notes = [*fit.notes, *hints.about_row_totals(fit.problem, fit.point)]
         if self.family is hints.GAUSSIAN:
@@ -138,12 +193,15 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
     def prepare(self, X: Any, column_covariates: Any = None, **sides: Any) -> Problem:
         """The argument of `bayes_epca.model` and `map_model` for these settings, without a fit.
 
-        It takes `fit`'s keywords. Dispersions are at their no-component estimates; `problem_` has
-        the fitted ones.
+        It takes `fit`'s keywords. Learned scales, and with them the dispersions, come from a
+        variational fit. With a numeric ε, dispersions are at their no-component estimates.
         """
         problem = self._encode(X, column_covariates, **sides)[-1]
-        setup = self._setup(problem, arguments.rank(self.n_components, problem))
-        return baseline.with_open_lines(encoding.densified(setup.problem, "The table"))
+        setup = self._setup(problem.at_rank(self._rank(problem, Keeper())), Keeper())
+        if setup.problem.priors.learned:
+            setup = fitting.begin(setup, lambda: None)[0]
+        ready = encoding.densified(setup.problem.with_terms(problem.terms), "The table")
+        return for_posterior(with_copies(ready)) if self._sampled else baseline.with_open_lines(ready)
 
     def _read_new(self, X: Any, layer: str | None = None, **sides: Any) -> tuple[Table, Sides]:
         table = self._fitted.encoding.schema.conform(as_table(X, layer), type(self).__name__)
@@ -257,16 +315,18 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         factors = fit.point if X is None else self._place(problem)
         return reading.compression(fit.encoding.schema, problem, factors)
 
-    def residual_correlation(self, columns: Any = None) -> pd.DataFrame:
-        """The correlation between columns that the components give, on the link scale.
+    def residual_correlation(self, columns: Any = None, *, noise: bool = True) -> pd.DataFrame:
+        """The correlation between columns on the link scale, once the covariates are allowed for.
 
-        Covariates' effects are left out. `columns` are positions; a posterior gives its mean.
+        A column's variance is the components' and its own noise, which `noise=False` leaves out.
+        `columns` are positions. A posterior gives its mean.
         """
         fit = self._fitted
         chosen = outputs.positions(fit.problem.shape[1], columns, "columns")
-        roots = reading.correlation_roots(fit.thinned(200).factors, fit.problem.row_weight, chosen)
+        roots = reading.correlation_roots(fit, 200, chosen, noise)
         stacked, labels = roots.reshape(-1, len(chosen)), self.column_labels_[chosen]
-        return pd.DataFrame(stacked.T @ stacked / len(roots), labels, labels)
+        found = np.where(chosen[:, None] == chosen, 1.0, stacked.T @ stacked / len(roots))
+        return pd.DataFrame(found, labels, labels)
 
     def rotate(self, method: str = "varimax", *, normalize: bool = True, power: float = 4) -> Self:
         """A copy of the fit with its components rotated, draw by draw. Θ is unchanged.

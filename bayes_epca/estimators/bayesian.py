@@ -9,25 +9,35 @@ import numpy as np
 import pandas as pd
 import scipy.stats
 
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Factors
+from bayes_epca.core.weights import with_copies
 from bayes_epca.data.encoding import Encoding, densified
 from bayes_epca.errors import ConvergenceWarning, InputError
-from bayes_epca.estimators import arguments, hints, idata, outputs, reading
+from bayes_epca.estimators import arguments, guards, hints, idata, outputs, reading
 from bayes_epca.estimators.base import BaseEPCA
-from bayes_epca.estimators.fitted import Fit
+from bayes_epca.estimators.fitted import SUMMARY_DRAWS, Fit
 from bayes_epca.estimators.point import EPCA
-from bayes_epca.inference import baseline, fitting, new_rows, posterior, variational
-from bayes_epca.inference import epsilon as epsilon_rules
+from bayes_epca.inference import (
+    baseline,
+    new_rows,
+    posterior,
+    scales,
+    variational,
+    variational_draws,
+)
 from bayes_epca.inference.convergence import Convergence
-from bayes_epca.inference.coordinates import Draws
 from bayes_epca.inference.deviances import deviance
-from bayes_epca.inference.fitting import Setup
+from bayes_epca.inference.draws import Draws
 from bayes_epca.inference.keeper import Keeper
+from bayes_epca.inference.setup import for_posterior
 
 #: Requests for more stored numbers than this many bytes are refused.
 MOST_BYTES = 4 * 2**30
 #: New rows are placed under this many of the draws.
 ROW_DRAWS = 100
+#: NUTS samples a weighted row as copies, up to this many for each row or this many cells in all.
+MOST_COPIES, MOST_COPIED_CELLS = 4, 500_000
 
 
 class BayesianEPCA(BaseEPCA):
@@ -49,9 +59,11 @@ class BayesianEPCA(BaseEPCA):
     max_tree_depth : a draw takes fewer than 2 ** max_tree_depth gradients.
     """
 
+    _sampled = True
+
     def __init__(
         self,
-        n_components: int | float = 2,
+        n_components: int | float | str = 2,
         family: Any = hints.GAUSSIAN,
         *,
         epsilon: float | str = "auto",
@@ -97,60 +109,72 @@ class BayesianEPCA(BaseEPCA):
         settings: dict[str, Any] = {name: getattr(self, name) for name in shared}
         return EPCA(**settings).set_params(epsilon="auto").set_params(**changes)
 
-    def _setup(self, problem: Problem, rank: int) -> Setup:
-        seed = arguments.seed(self.random_state)
-        setup = Setup(problem.replace(n_components=rank), seed, sampled=True)
-        automatic = arguments.is_auto(self.epsilon)
-        setup.set_epsilon(epsilon_rules.for_posterior if automatic else float(self.epsilon))
-        return setup
-
     def _solve(self, coding: Encoding, problem: Problem, keeper: Keeper) -> Fit:
-        settings, by_nuts = self._settings(), self.method == "nuts"
-        if by_nuts:
+        self._settings()
+        if self.method == "nuts":
             problem = densified(problem, "For NUTS, the table", "Use method='vi'")
         elif problem.bounded:
             raise InputError(
                 "A normal approximation would put θ outside a canonical link's domain. Use the log "
                 "link, or method='nuts'."
             )
-        if arguments.is_share(self.n_components):
-            rank = self._point_estimator()._solve(coding, problem, Keeper()).point.rank
-        else:
-            rank = arguments.rank(self.n_components, problem)
-        sized = problem.replace(n_components=rank)
+        if not arguments.is_share(self.n_components):
+            return super()._solve(coding, problem, keeper)
+        rank = self._point_estimator()._solve(coding, problem, Keeper()).point.rank
+        return self._solve_at(rank, coding, problem, keeper)
+
+    def _finish(self, coding: Encoding, problem: Problem, keeper: Keeper) -> Fit:
+        settings, by_nuts, notes = (
+            self._settings(),
+            self.method == "nuts",
+            hints.about_units(problem),
+        )
+        (n, d), copies = problem.shape, np.maximum(np.ceil(problem.row_weight), 1).sum()
+        if by_nuts and copies > max(MOST_COPIES * n, MOST_COPIED_CELLS / d) and not problem.bounded:
+            by_nuts = False
+            notes.append(
+                f"The weights stand for {copies:,.0f} rows, which are too many to sample, so this is "
+                "the variational fit."
+            )
+        self._check_sizes(problem, settings, by_nuts)
+        setup = self._setup(with_copies(problem) if by_nuts else problem, keeper)
+        setup = setup.at(for_posterior(setup.problem).with_priors(held=None))
+        with arguments.progress_bars(self.progress) as stage:
+            setup, state = variational.approximate(setup, stage("variational fit", None), by_nuts)
+            if by_nuts:
+                start = variational_draws.sampler_start(setup, state, settings.seed)
+                result = posterior.sample(setup, start, settings, stage)
+            else:
+                result = variational_draws.as_posterior(setup, state, settings)
+
+        mean, sampled = result.draws.mean(), setup.problem
+        levels = sampled.priors.levels.at(mean.hyper)
+        setup = setup.at(sampled.at_dispersions(mean.free).with_priors(levels=levels))
+        return Fit(
+            coding, scales.held(setup, state), mean.factors, setup.smoothing,
+            (deviance(setup, None), deviance(setup, mean.factors)),
+            result.convergence.passed, result.convergence.verdict(),
+            notes=tuple(notes), posterior=result,
+        )  # fmt: skip
+
+    def _check_sizes(self, problem: Problem, settings: posterior.Settings, by_nuts: bool) -> None:
         count = settings.draws or (
-            posterior.FIRST_DRAWS if by_nuts else variational.default_draws(sized)
+            posterior.FIRST_DRAWS if by_nuts else variational_draws.default_draws(problem)
         )
         count *= settings.chains if by_nuts else 1
-        size = posterior.stored_bytes(sized, count)
+        size = posterior.stored_bytes(problem, count)
+        size = int(size * max(problem.row_weight.mean(), 1)) if by_nuts else size
         other = "method='vi'" if by_nuts else "EPCA"
         _check_size(size, f"{count:,} draws", f"Use fewer draws or components, or use {other}")
         if not size:
             raise InputError("The model has nothing to sample. Add a component or the intercepts.")
-        if sized.spare < 1 and jax.tree.leaves(problem.free):
+        if self._plain_epsilon(problem) is None:
+            guards.check_total_weight(problem)
+        if problem.spare < 1 and jax.tree.leaves(problem.free):
             raise InputError(
-                f"n_components={rank} fits every cell exactly, which leaves nothing to tell the "
-                "noise from. Use fewer components, or fix the family's dispersion."
+                f"n_components={problem.n_components} fits every cell exactly, which leaves nothing "
+                "to tell the noise from. Use fewer components, or fix the family's dispersion."
             )
-        setup = self._setup(problem, rank)
-        setup.keeper = keeper
-        with arguments.progress_bars(self.progress) as stage:
-            start = fitting.pilot(setup, stage("finding the mode", None))
-            setup.problem = baseline.with_open_lines(setup.problem)
-            if by_nuts:
-                first = variational.sampler_start(setup, start, settings, stage)
-                result = posterior.sample(setup, first, settings, stage)
-            else:
-                result = variational.approximate(setup, start, settings, stage)
-
-        mean, sampled = result.draws.mean(), setup.problem
-        point, setup.problem = mean.factors, sampled.at_dispersions(mean.free)
-        return Fit(
-            coding, setup.problem, point, setup.smoothing,
-            (deviance(setup, None), deviance(setup, point)),
-            result.convergence.passed, result.convergence.verdict(),
-            notes=tuple(hints.about_units(sampled)), posterior=result,
-        )  # fmt: skip
 
     @property
     def idata_(self) -> Any:
@@ -162,10 +186,11 @@ class BayesianEPCA(BaseEPCA):
 
     @property
     def map_(self) -> EPCA:
-        """The mode at the posterior's own ε, as a fitted `EPCA`. It is found when first read."""
+        """The point estimate of the same model, as a fitted `EPCA`. It is found when first read."""
         derived, fit = self._derived(), self._fitted
         if "map" not in derived:
-            mode = self._point_estimator(n_components=fit.point.rank, epsilon=self.epsilon_)
+            epsilon = "auto" if fit.problem.priors.learned else self.epsilon_
+            mode = self._point_estimator(n_components=fit.point.rank, epsilon=epsilon)
             mode._fit = mode._solve_under(fit.metric, fit.encoding, fit.problem, Keeper())
             if not mode.converged_:
                 warnings.warn(f"map_: {mode._fit.verdict}", ConvergenceWarning, stacklevel=2)
@@ -191,19 +216,24 @@ class BayesianEPCA(BaseEPCA):
         `distinct_from_noise` is false if the draws do not agree on the component. `too_close_to`
         names the axes with which it turns from draw to draw: only their plane is identified.
         """
-        fit, prob = self._fitted, arguments.real("prob", prob, 0, 1)
-        return reading.component_table(
-            fit.problem, fit.thinned().factors, self.component_labels_, prob
-        )
+        prob = arguments.real("prob", prob, 0, 1)
+        return reading.component_table(self._fitted, self.component_labels_, prob)
 
     def interval(
-        self, kind: str, prob: float = 0.9, *, rows: Any = None, columns: Any = None
+        self,
+        kind: str,
+        prob: float = 0.9,
+        *,
+        rows: Any = None,
+        columns: Any = None,
+        noise: bool = True,
     ) -> tuple[np.ndarray, np.ndarray]:
         """(lower, upper): central intervals, shaped like the quantity.
 
         `kind` is a variable of `idata_.posterior`; "rank", each row's place from 1 on each axis;
         "residual_correlation"; or for each cell "natural", "mean" or "predictive". For the last
-        four, `rows` and `columns` are positions that select a part of the table.
+        four, `rows` and `columns` are positions that select a part of the table. `noise` is as
+        for `residual_correlation`.
         """
         fit, tail = self._fitted, (1 - arguments.real("prob", prob, 0, 1)) / 2
         method: Any = "inverted_cdf" if kind in ("rank", "predictive") else "linear"
@@ -215,11 +245,12 @@ class BayesianEPCA(BaseEPCA):
             return lower, upper
         if kind == "residual_correlation":
             chosen = outputs.positions(fit.problem.shape[1], columns, "columns")
-            roots = reading.correlation_roots(fit.thinned().factors, fit.problem.row_weight, chosen)
+            roots = reading.correlation_roots(fit, SUMMARY_DRAWS, chosen, noise)
             lower, upper = np.stack(
                 [bounds(root[:, None] @ roots)[:, 0] for root in roots.T.swapaxes(1, 2)], axis=1
             )
-            return lower, upper
+            same = chosen[:, None] == chosen
+            return np.where(same, 1.0, lower), np.where(same, 1.0, upper)
         variables = idata.posterior_variables(fit)[0]
         name = {"rank": "scores", "components": "loadings"}.get(kind, kind)
         if name not in variables:
@@ -270,7 +301,7 @@ class BayesianEPCA(BaseEPCA):
     def _draws_for(self, problem: Problem, count: int) -> Draws:
         fit, problem, back = self._fitted.for_new_rows(problem)
         draws = self._new_posterior(fit, problem, count)[0]
-        return Draws(back(draws.factors), draws.free)
+        return draws.with_factors(back(draws.factors))
 
     def _row_draws(self, problem: Problem) -> Draws:
         return self._draws_for(problem, ROW_DRAWS)

@@ -9,8 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from bayes_epca.core.problem import Problem
 from bayes_epca.errors import InputError
-from bayes_epca.estimators import archive
+from bayes_epca.estimators import archive, version_1
+from bayes_epca.estimators.records import described
 from bayes_epca.inference.keeper import Keeper
 
 FORMAT = "bayes-epca checkpoint"
@@ -19,21 +21,31 @@ INTERVAL = 10.0
 
 
 class Checkpoint(Keeper):
-    """`job` is everything that fixes the run. A file from another job is refused."""
+    """The problem and the settings fix the run. A file from another run is refused."""
 
     active = True
 
-    def __init__(self, path: str | Path, job: Any) -> None:
-        self.path, self.fingerprint = Path(path).expanduser(), _fingerprint(job)
+    def __init__(
+        self, path: str | Path, problem: Problem, settings: Any, metric: Any = None
+    ) -> None:
+        # A stored block's digest stands for its cells.
+        blocks = tuple(b.replace(x=None) if b.stored else b for b in problem.blocks)
+        job = settings, problem.replace(blocks=blocks), metric
+        self.path, self.fingerprint = Path(path).expanduser(), _fingerprint(job, described)
         self.states: dict[str, Any] = {}
         if self.path.exists():
             found = archive.read(self.path, FORMAT, {})
-            if found["fingerprint"] != self.fingerprint:
+            old = found["version"] == 1
+            if found["fingerprint"] != (
+                _fingerprint(job, version_1.describe) if old else self.fingerprint
+            ):
                 raise InputError(
                     f"The checkpoint {path} is from a run with other data or settings. Repeat "
                     "those to resume it, or choose another path to start again."
                 )
-            self.states = found["states"]
+            self.plain = old or found["plain"]
+            whitened = metric.whiten(problem) if old and metric else problem
+            self.states = version_1.states(found["states"], whitened) if old else found["states"]
         self._write()  # a path that cannot be written should fail now, and not after an hour
 
     def recall(self, stage: str) -> Any:
@@ -50,14 +62,14 @@ class Checkpoint(Keeper):
     def _write(self) -> None:
         start = time.monotonic()
         if jax.process_index() == 0:
-            contents = {"fingerprint": self.fingerprint, "states": self.states}
+            contents = {"fingerprint": self.fingerprint, "plain": self.plain, "states": self.states}
             archive.write(self.path, FORMAT, contents, overwrite=True)
         self.next_write = start + max(INTERVAL, 20 * (time.monotonic() - start))
 
 
-def _fingerprint(job: Any) -> str:
+def _fingerprint(job: Any, describe: Any) -> str:
     arrays: dict[str, np.ndarray] = {}
-    digest = hashlib.sha256(json.dumps(archive.pack(job, arrays)).encode())
+    digest = hashlib.sha256(json.dumps(archive.pack(job, arrays, describe)).encode())
     for array in arrays.values():
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

@@ -15,7 +15,8 @@ from numpyro.infer import init_to_feasible
 
 from bayes_epca._jax import double
 from bayes_epca.core.models import TRACING
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Factors
 from bayes_epca.data.table import some
 from bayes_epca.errors import ConvergenceWarning, InputError
 from bayes_epca.estimators import arguments, idata

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Factors, Terms
 from bayes_epca.data.encoding import Encoding, densified
 from bayes_epca.data.metric import Metric
 from bayes_epca.data.table import Table, check_dense
@@ -17,8 +18,8 @@ from bayes_epca.estimators import outputs
 from bayes_epca.families.moments import column_variances
 from bayes_epca.inference import axes
 from bayes_epca.inference.baseline import Smoothing, with_open_lines
-from bayes_epca.inference.coordinates import Draws
 from bayes_epca.inference.deviances import partial_deviances
+from bayes_epca.inference.draws import Draws
 from bayes_epca.inference.exact import is_pca
 from bayes_epca.inference.posterior import Posterior
 
@@ -41,19 +42,30 @@ class Fit:
     posterior: Posterior | None = None
     rotation_name: str = ""
     metric: Metric | None = None
+    #: For a mode under learned priors: the factors on which the held priors act, their penalty,
+    #: and (k, d) R, where RᵀR is the covariance between columns that the components give.
+    raw: Factors | None = None
+    penalty: float = 0.0
+    covariance_root: np.ndarray | None = None
 
     def mapped(self, change: Callable[[Factors], Factors], problem: Problem) -> "Fit":
         """The fit of another problem, with a linear map applied to the point and every draw."""
         posterior = self.posterior
         if posterior is not None:
-            draws = Draws(change(posterior.draws.factors), posterior.draws.free)
+            draws = posterior.draws.with_factors(change(posterior.draws.factors))
             posterior = dataclasses.replace(posterior, draws=draws)
-        point = change(self.point)
-        return dataclasses.replace(self, problem=problem, point=point, posterior=posterior)
+        point, raw = change(self.point), self.raw and change(self.raw)
+        return dataclasses.replace(self, problem=problem, point=point, raw=raw, posterior=posterior)
 
-    def lengths(self, factors: Factors) -> np.ndarray:
-        """Singular values, under the row weights or the row metric."""
-        whitened = factors if self.metric is None else self.metric.forward(factors)
+    def in_units_of(self, terms: Terms) -> "Fit":
+        """From the standard covariates, on which it was made, to the user's."""
+        return self.mapped(terms.from_standard, self.problem.with_terms(terms))
+
+    def lengths(self, draws: Draws) -> np.ndarray:
+        """(draws, k) singular values, under the row weights or the row metric."""
+        if draws.roots is not None:
+            return np.linalg.norm(draws.roots, axis=-2)
+        whitened = draws.factors if self.metric is None else self.metric.forward(draws.factors)
         return axes.singular_values(whitened, self.problem.row_weight)
 
     def for_new_rows(self, problem: Problem) -> tuple["Fit", Problem, Callable[[Factors], Factors]]:
@@ -126,7 +138,7 @@ class FittedAttributes:
     def singular_values_(self) -> np.ndarray:
         fit = self._fitted
         draws = fit.thinned(1) if fit.posterior is None else fit.posterior.draws
-        return fit.lengths(draws.factors).mean(axis=0)
+        return fit.lengths(draws).mean(axis=0)
 
     @property
     def intercept_(self) -> np.ndarray:
@@ -205,6 +217,21 @@ class FittedAttributes:
     @property
     def epsilon_(self) -> float:
         return float(self._fitted.problem.epsilon)
+
+    @property
+    def prior_scales_(self) -> pd.Series:
+        """The learned scale of each term's prior, on the link scale. It is empty for a numeric ε.
+
+        A component's is the root mean square of its part of Θ. A covariate's is the spread of most
+        columns' effects about their mean, for one standard deviation or for one level of a factor.
+        """
+        fit = self._fitted
+        found = outputs.prior_scales(fit.encoding, fit.problem, fit.thinned().hyper)
+        if fit.problem.priors.learned:
+            cells = fit.problem.row_weight.sum() * fit.problem.shape[1]
+            sizes = self.singular_values_ / np.sqrt(cells)
+            found = dict(zip(self.component_labels_, sizes, strict=True)) | found
+        return pd.Series({name: np.mean(x) for name, x in found.items()}, dtype=float)
 
     @property
     def mu0_(self) -> np.ndarray:

@@ -1,11 +1,11 @@
 """Advice on the model, given as warnings and repeated in the summary."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from bayes_epca.core.problem import Block, Factors, Problem
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Factors
 from bayes_epca.data.inputs import is_anndata, normalised
 from bayes_epca.data.schema import suggest
 from bayes_epca.families import Family, Multinomial, NegativeBinomial, Poisson
@@ -19,22 +19,11 @@ TRACKING = 0.85
 GAUSSIAN = "".join(("gauss", "ian"))
 
 
-def _values(block: Block) -> Iterator[np.ndarray]:
-    """The block's cells a few rows at a time, less any unstored zeros."""
-    if block.stored:
-        return (part.data[~np.isnan(part.data)] for _, part in block.x.departures())
-    return iter(np.split(block.x, range(8, len(block.x), 1 + 100_000 // block.x.shape[1])))
-
-
-def _whole(block: Block) -> bool:
-    return all(np.array_equal(x, np.rint(x)) for x in _values(block))
-
-
 def about_family(problem: Problem, standardized: bool) -> list[str]:
     (block,) = problem.blocks
-    if standardized or not _whole(block) or any(np.any(x < 0) for x in _values(block)):
+    if standardized or not block.whole or any(np.any(x < 0) for x in block.values()):
         return []
-    most = max(x.max(initial=0) for x in _values(block))
+    most = max(x.max(initial=0) for x in block.values())
     kind = "only 0 and 1" if most <= 1 else "only whole numbers from 0 up"
     return [
         f"The table holds {kind}, but no family was given, so it was fitted as Gaussian. Consider "
@@ -71,7 +60,7 @@ def _fractional_counts(problem: Problem) -> Family | None:
     for block in problem.blocks:
         family = block.family
         free = isinstance(family, Multinomial) and family.total is None
-        if (free or isinstance(family, Poisson | NegativeBinomial)) and not _whole(block):
+        if (free or isinstance(family, Poisson | NegativeBinomial)) and not block.whole:
             return family
     return None
 

@@ -40,7 +40,7 @@ def posterior_variables(
     variables = {
         "scores": (("row", "component"), factors.scores),
         "loadings": (("component", "column"), factors.loadings),
-        "singular_values": (("component",), fit.lengths(factors)),
+        "singular_values": (("component",), fit.lengths(fit.posterior.draws)),
         "intercept": (("column",), factors.column_coef[:, :p].sum(axis=1)),
         "coef": (("covariate", "column"), factors.column_coef[:, p:]),
         "row_effect": (("row",), factors.row_coef[:, :, :q].sum(axis=2)),
@@ -55,6 +55,9 @@ def posterior_variables(
         "covariate": list(coding.row_design.kept),
         "trait": list(coding.column_design.kept),
     }
+    if scales := outputs.prior_scales(coding, problem, fit.posterior.draws.hyper):
+        kept["prior_scale"] = ("term",), np.column_stack(list(scales.values()))
+        coords["term"] = list(scales)
     found = outputs.dispersions(coding.schema, problem, fit.posterior.draws.free)
     for name, (labels, values) in found.items():
         dimension = "column" if len(problem.blocks) == 1 else f"{name}_column"

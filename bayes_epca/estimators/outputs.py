@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from bayes_epca.core.problem import Problem
-from bayes_epca.data.encoding import densified
+from bayes_epca.data.encoding import Encoding, densified
 from bayes_epca.data.schema import Group, Schema
 from bayes_epca.data.table import Table, check_dense
 from bayes_epca.errors import InputError
 from bayes_epca.families import Categorical, Multinomial
 from bayes_epca.inference import cells
-from bayes_epca.inference.coordinates import Draws
+from bayes_epca.inference.draws import Draws
+from bayes_epca.priors.levels import Learned
 
 
 def positions(size: int, chosen: Any, what: str) -> np.ndarray:
@@ -33,7 +34,7 @@ def select_rows(problem: Problem, draws: Draws, rows: Any) -> tuple[Problem, Dra
     if rows is None:
         return problem, draws
     part = problem.map_rows(lambda array: array[index])
-    return part, Draws(draws.factors.rows(index), draws.free)
+    return part, draws.with_factors(draws.factors.rows(index))
 
 
 def reduce_cells(
@@ -56,12 +57,10 @@ def reduce_cells(
     for place, index, block, eta in cells.slabs(
         problem, draws, None if rows is None else chosen, distinct
     ):
-        if kind != "natural":
-            if kind == "predictive":
-                eta = block.family.draw(rng, eta)
-            elif not block.family.quadratic:
-                eta = block.family.mean(eta)
-            eta = schema.means(schema.groups[index], eta, block.columns)
+        if kind == "predictive":
+            eta = schema.means(schema.groups[index], block.family.draw(rng, eta), block.columns)
+        elif kind == "mean":
+            eta = schema.expected(schema.groups[index], block.family, eta, block.columns)
         if np.array_equal(block.columns, distinct):
             result[..., place, :] = reduce(eta)
         else:
@@ -163,4 +162,21 @@ def dispersions(
         else:
             units = schema.scale[block.columns] if family.quadratic else 1.0
             found[name] = schema.labels[block.columns], values * units
+    return found
+
+
+def prior_scales(encoding: Encoding, problem: Problem, hyper: np.ndarray) -> dict[str, np.ndarray]:
+    """Each term's learned scale at (…, size) hyperparameters. The plain model has none."""
+    levels, found = problem.priors.levels, {}
+    for term, own in levels.each(hyper) if isinstance(levels, Learned) else ():
+        if not term.prior.scale_spread:
+            continue
+        design = (encoding.column_design, encoding.row_design)[term.side]
+        names = [("trait ", "")[term.side] + name for name, _, _ in design.spans()]
+        if term.first < design.constant:
+            names = [("row effect", "intercept")[term.side]]
+            if term.side and len(problem.blocks) > 1:
+                names = [f"intercept like {encoding.schema.labels[term.lines.argmax()]}"]
+        scales = np.moveaxis(term.prior.variances(own)[..., 0] ** 0.5, -1, 0)
+        found |= dict(zip(names, scales, strict=True))
     return found

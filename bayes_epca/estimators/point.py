@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Factors
 from bayes_epca.data.encoding import Encoding
 from bayes_epca.errors import InputError
 from bayes_epca.estimators import arguments, hints
 from bayes_epca.estimators.base import BaseEPCA
 from bayes_epca.estimators.fitted import Fit
-from bayes_epca.inference import epsilon as epsilon_rules
-from bayes_epca.inference import exact, fitting, rows
-from bayes_epca.inference.deviances import bregman_sums, deviance
-from bayes_epca.inference.fitting import Setup
+from bayes_epca.inference import axes, exact, fitting, rows
+from bayes_epca.inference.deviances import bregman_sums, deviance, unit_of
 from bayes_epca.inference.keeper import Keeper
+from bayes_epca.inference.mode import penalty
 
 
 class EPCA(BaseEPCA):
@@ -23,9 +23,11 @@ class EPCA(BaseEPCA):
 
     Parameters
     ----------
-    n_components : the rank, or a share such as 0.9 of the deviance to explain.
+    n_components : the rank; "auto" for the components that stand clear of the noise; or a share,
+        such as 0.9, of the deviance to explain.
     family : a name, an object from `bayes_epca.families`, or a mapping from column to either.
-    epsilon : the number of imaginary observations of `mu0` in each cell.
+    epsilon : "auto" learns a prior for each term. A number gives the plain EPCA objective instead,
+        whose only regulariser is that many imaginary observations of `mu0` in each cell.
     mu0 : their value. "auto" is the mean under the model with no components.
     fit_intercept, row_effect : whether each column, and each row, has its own level.
     standardize : whether to scale Gaussian columns to unit variance.
@@ -36,9 +38,11 @@ class EPCA(BaseEPCA):
     max_iter : the most gradients to spend.
     """
 
+    _sampled = False
+
     def __init__(
         self,
-        n_components: int | float = 2,
+        n_components: int | float | str = 2,
         family: Any = hints.GAUSSIAN,
         *,
         epsilon: float | str = "auto",
@@ -66,29 +70,27 @@ class EPCA(BaseEPCA):
     def _point_estimator(self, **changes: Any) -> "EPCA":
         return EPCA(**self.get_params() | changes)
 
-    def _setup(self, problem: Problem, rank: int) -> Setup:
-        setup = Setup(problem.replace(n_components=rank), arguments.seed(self.random_state))
-        if not arguments.is_auto(self.epsilon):
-            setup.set_epsilon(float(self.epsilon))
-        elif not exact.is_pca(problem):
-            setup.set_epsilon(epsilon_rules.for_mode)
-        return setup
+    def _plain_epsilon(self, problem: Problem) -> float | None:
+        terms = problem.terms
+        covariates = (terms.rows.widths or terms.columns.widths) and not terms.mixed
+        if arguments.is_auto(self.epsilon) and exact.is_pca(problem) and not covariates:
+            return 0.0
+        return super()._plain_epsilon(problem)
 
     def _solve(self, coding: Encoding, problem: Problem, keeper: Keeper) -> Fit:
-        def at(rank: int) -> Fit:
-            setup = self._setup(problem, rank)
-            setup.keeper = keeper
-            return self._finish(coding, setup)
+        if not arguments.is_share(self.n_components):
+            return super()._solve(coding, problem, keeper)
+        share, most = float(self.n_components), arguments.greatest_rank(problem)
+        return _for_share(lambda k: self._solve_at(k, coding, problem, keeper), share, most)
 
-        if arguments.is_share(self.n_components):
-            return _for_share(at, float(self.n_components), arguments.greatest_rank(problem))
-        return at(arguments.rank(self.n_components, problem))
-
-    def _finish(self, coding: Encoding, setup: Setup) -> Fit:
+    def _finish(self, coding: Encoding, problem: Problem, keeper: Keeper) -> Fit:
         tol = None if arguments.is_auto(self.tol) else arguments.real("tol", self.tol, 0, np.inf)
         max_iter = arguments.whole("max_iter", self.max_iter, 1)
         with arguments.progress_bars(self.progress) as stage:
-            mode = fitting.fit_mode(setup, tol, max_iter, stage("fitting", None))
+            mode = fitting.fit_mode(
+                self._setup(problem, keeper), tol, max_iter, stage("fitting", None)
+            )
+        setup, learned = mode.setup, mode.setup.problem.priors.learned
         if mode.deviances:
             half_deviance, prior, null = mode.deviances[0] / 2, 0.0, mode.deviances[1]
         else:
@@ -105,12 +107,16 @@ class EPCA(BaseEPCA):
         return Fit(
             coding, setup.problem, mode.factors, setup.smoothing,
             (null, 2 * half_deviance), mode.converged, verdict,
-            objective=half_deviance + prior, trace=mode.trace,
+            objective=half_deviance + prior, trace=mode.trace, raw=mode.raw if learned else None,
+            penalty=penalty(setup.problem, mode.raw) / unit_of(setup.problem),
+            covariance_root=mode.covariance_root,
         )  # fmt: skip
 
     def _place_with(self, fit: Fit, problem: Problem) -> Factors:
-        centre = np.average(fit.point.scores, axis=0, weights=fit.problem.row_weight)
-        return rows.project_rows(problem, fit.point, centre)
+        fitted = fit.raw or fit.point
+        centre = np.average(fitted.scores, axis=0, weights=fit.problem.row_weight)
+        placed = rows.project_rows(problem, fitted, centre)
+        return placed if fit.raw is None else axes.expressed(problem, placed, fit.point)
 
     @property
     def objective_(self) -> float:
@@ -118,8 +124,13 @@ class EPCA(BaseEPCA):
         return float(self._fitted.objective or 0.0)
 
     @property
+    def penalty_(self) -> float:
+        """What the learned priors add to `objective_`. The fit minimises their sum."""
+        return self._fitted.penalty
+
+    @property
     def objective_trace_(self) -> np.ndarray:
-        """The objective after each step. It is empty for a closed-form fit."""
+        """The objective plus the penalty after each step. It is empty for a closed-form fit."""
         return np.asarray(self._fitted.trace)
 
     @property
@@ -140,7 +151,7 @@ def _for_share(fit_at: Callable[[int], Fit], share: float, most: int) -> Fit:
         best = max(1 - fit.deviances[-1] / fit.deviances[0] for fit in fits.values())
         raise InputError(
             f"No rank explains {share:.0%} of the deviance: the most was {best:.0%}, since the "
-            "rest is noise that ε holds back. Ask for less, or use select_rank."
+            "rest is noise that the priors hold back. Ask for less, or use select_rank."
         )
     return fits[rank]
 

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import jax
 import numpy as np
 
-from bayes_epca.core.problem import Factors
+from bayes_epca.core.terms import Factors
 from bayes_epca.data.table import show
 from bayes_epca.errors import InputError
 from bayes_epca.estimators import arguments
 from bayes_epca.estimators.fitted import Fit
 from bayes_epca.inference import axes, rotations
-from bayes_epca.inference.coordinates import Draws
 from bayes_epca.inference.deviances import deviance
 from bayes_epca.inference.device import Held
+from bayes_epca.inference.draws import Draws
 
 if TYPE_CHECKING:
     from bayes_epca.estimators.base import BaseEPCA
@@ -41,7 +41,9 @@ def rotated(estimator: Estimator, method: str, normalize: bool, power: float) ->
             "The last component is zero, so there is no rotation. Fit fewer components."
         )
 
-    def solve(factors: Factors, start: np.ndarray | None) -> tuple[Factors, np.ndarray]:
+    def solve(
+        factors: Factors, weight: np.ndarray, start: np.ndarray | None
+    ) -> tuple[Factors, np.ndarray]:
         """The rotated factors, and the orthogonal solution's pattern."""
         lengths = axes.singular_values(factors, weight)
         pattern = factors.loadings.mT * lengths[..., None, :]
@@ -56,14 +58,24 @@ def rotated(estimator: Estimator, method: str, normalize: bool, power: float) ->
         scores, loadings = factors.scores @ np.linalg.inv(change), change @ factors.loadings
         return dataclasses.replace(factors, scores=scores, loadings=loadings), simple
 
-    reference, pattern = solve(point, None)
+    reference, pattern = solve(point, weight, None)
     order = np.argsort(-axes.singular_values(reference, weight), kind="stable")
     reference = axes.fix_signs(axes.turn(reference, np.eye(point.rank)[:, order]))
     if fit.posterior is None:
         return _replaced(estimator, reference, method)
-    draws = solve(axes.diagonalise(fit.posterior.draws.factors, weight), pattern)[0]
-    axes.turn_in_place(draws, axes.matching(draws.loadings @ reference.loadings.T))
-    return _replaced(estimator, draws, method)
+    draws = fit.posterior.draws
+    # A rotation depends on the scores only through their Gram matrix.
+    stand_in = dataclasses.replace(draws.factors, scores=draws.score_roots(weight))
+    ones = np.ones(point.rank)
+    turned = solve(axes.diagonalise(stand_in, ones), ones, pattern)[0]
+    axes.turn_in_place(turned, axes.matching(turned.loadings @ reference.loadings.T))
+    scores = draws.factors.scores @ _change(draws.factors, turned)
+    return _replaced(estimator, dataclasses.replace(turned, scores=scores), method)
+
+
+def _change(old: Factors, new: Factors) -> np.ndarray:
+    """(…, k, k): what takes the old scores to those that go with the new loadings."""
+    return old.loadings @ np.linalg.pinv(new.loadings)
 
 
 def anchored(
@@ -98,12 +110,17 @@ def _replaced(estimator: Estimator, factors: Factors, name: str) -> Estimator:
     point, posterior = factors, fit.posterior
     if posterior is not None:
         dtype = posterior.draws.factors.scores.dtype
-        draws = Draws(jax.tree.map(lambda x: x.astype(dtype), factors), posterior.draws.free)
+        old = posterior.draws
+        roots = None if old.roots is None else old.roots @ _change(old.factors, factors)
+        draws = Draws(jax.tree.map(lambda x: x.astype(dtype), factors), old.free, old.hyper, roots)
         point, posterior = draws.mean().factors, dataclasses.replace(posterior, draws=draws)
     deviances = fit.deviances
     if posterior is not None and name:
         # The mean of the draws depends on how they are turned.
-        deviances = deviances[0], deviance(Held(fit.problem), point)
+        deviances = (
+            deviances[0],
+            deviance(Held(fit.problem.standardised()), fit.problem.terms.to_standard(point)),
+        )
     result = copy.copy(estimator)
     result._fit = dataclasses.replace(
         fit, point=point, posterior=posterior, deviances=deviances, rotation_name=name

@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 
 from bayes_epca.errors import InputError
-from bayes_epca.estimators import archive
+from bayes_epca.estimators import archive, version_1
 from bayes_epca.estimators.base import BaseEPCA
 from bayes_epca.estimators.bayesian import BayesianEPCA
 from bayes_epca.estimators.point import EPCA
 from bayes_epca.families.base import Family
 
 FORMAT = "bayes-epca"
-_ESTIMATORS = {cls.__name__: cls for cls in (EPCA, BayesianEPCA)}
+_ESTIMATORS = {"point": EPCA, "posterior": BayesianEPCA}
 
 
 def save(estimator: BaseEPCA, path: str | Path, overwrite: bool) -> Path:
     parameters = estimator.get_params()
     if not isinstance(parameters["random_state"], int | np.integer):
         parameters["random_state"] = None
-    kind = "EPCA" if isinstance(estimator, EPCA) else "BayesianEPCA"
+    kind = "point" if isinstance(estimator, EPCA) else "posterior"
     contents = {"estimator": kind, "parameters": parameters, "fit": estimator._fitted}
     archive.write(path, FORMAT, contents, overwrite)
     return Path(path).expanduser()
@@ -36,7 +36,12 @@ def load(path: str | Path, family: Any = None) -> Any:
     given = list(family.values()) if isinstance(family, Mapping) else np.ravel([family]).tolist()
     found = archive.read(path, FORMAT, {x.name: x for x in given if isinstance(x, Family)})
     try:
-        estimator = _ESTIMATORS[found["estimator"]](**found["parameters"])
+        kind = (
+            version_1.ESTIMATORS[found["estimator"]]
+            if found["version"] == 1
+            else found["estimator"]
+        )
+        estimator = _ESTIMATORS[kind](**found["parameters"])
         estimator._fit = found["fit"]
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} does not hold a whole model. Save it again.") from error

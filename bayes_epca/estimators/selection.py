@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_epca.core.problem import Factors
+from bayes_epca.core.terms import Factors
 from bayes_epca.data import encoding
 from bayes_epca.errors import InputError
 from bayes_epca.estimators import arguments, holdout
 from bayes_epca.estimators.base import BaseEPCA
-from bayes_epca.estimators.point import EPCA
 from bayes_epca.inference import cells, fitting
-from bayes_epca.inference.coordinates import Draws
+from bayes_epca.inference.draws import Draws
+from bayes_epca.inference.keeper import Keeper
 
 #: Held-out scores settle long before the optimum does.
 TOLERANCE = 1e-5
@@ -48,7 +48,7 @@ def select_rank(
     """Hide each fold of the cells in turn, fit the rest, and score the hidden ones.
 
     `ranks` defaults to 0 … 8, and `epsilons` to the estimator's own. Other keywords are `fit`'s.
-    A `BayesianEPCA` is searched with its point estimate, at the point estimate's default ε.
+    A `BayesianEPCA` is searched with its point estimate, under learned priors.
     """
     template = estimator._point_estimator()
     table, given, coding, full = template._encode(X, column_covariates, **sides)
@@ -64,6 +64,7 @@ def select_rank(
     folds = arguments.whole("folds", folds, 2, 100)
     rng = np.random.default_rng(arguments.seed(template.random_state))
 
+    standard = full.standardised()
     grid = list(itertools.product(choices, descending))
     scores, counts = np.zeros((2, len(grid), full.shape[0]))
     used, converged = np.zeros(len(grid)), np.ones(len(grid), dtype=bool)
@@ -73,12 +74,14 @@ def select_rank(
             seen = encoding.new_rows(coding, full, rest, given, same_rows=True)
             start: Factors | None = None
             for index, (epsilon, rank) in enumerate(grid):
-                setup = EPCA(**template.get_params() | {"epsilon": epsilon})._setup(seen, rank)
+                setup = template._point_estimator(epsilon=epsilon)._setup(
+                    seen.at_rank(rank), Keeper()
+                )
                 # Dropping an axis could leave a bounded domain.
                 warm = start is not None and start.rank > rank and not full.bounded
                 start = start.leading(rank) if start is not None and warm else None
                 mode = fitting.fit_mode(setup, TOLERANCE, template.max_iter, tick, start)
-                start, fitted = mode.factors, full.with_dispersions_of(setup.problem)
+                start, fitted = mode.factors, standard.with_dispersions_of(mode.setup.problem)
                 score, count = cells.held_out_scores(fitted, seen, Draws.single(fitted, start))
                 scores[index] += score
                 counts[index] += count

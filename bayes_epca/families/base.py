@@ -26,6 +26,8 @@ _ELEMENTWISE = (
 )
 _IDENTITIES = ("statistic", "natural")
 
+_HERMITE = np.polynomial.hermite_e.hermegauss(5)
+
 _sample = compiled(lambda family, seed, eta: family.sample(jax.random.key(seed), eta))
 
 
@@ -40,6 +42,10 @@ def _numpy_in_numpy_out(method: Callable[..., Array]) -> Callable[..., Array]:
         return on_host(self, *(np.asarray(arg, dtype=float) for arg in args))
 
     return wrapped
+
+
+def one_node(eta: Array) -> tuple[Array, Array]:
+    return eta[None], jnp.ones(1, eta.dtype)
 
 
 def as_numbers(parameter: Any) -> np.ndarray:
@@ -68,6 +74,8 @@ class Family:
     quadratic: ClassVar[bool] = False
     #: Whether G = exp and nothing else shapes the loss, which has a faster kernel.
     exponential: ClassVar[bool] = False
+    #: Whether η is the log of a count's mean.
+    log_counts: ClassVar[bool] = False
     #: Whether float32 can hold the terms of the loss.
     single_precision: ClassVar[bool] = True
     #: The field that is estimated when it is left as None.
@@ -163,6 +171,53 @@ class Family:
     def row_information(self, eta: Array, mass: Array, right: Array) -> Array:
         """(n, r, r): each row's information about `left` in η = left · rightᵀ."""
         return weighted_grams(mass * self.information(eta), right)
+
+    def cell_curvature(self, eta: Array) -> Array:
+        """A bound on the curvature in η that treats the cells as separate."""
+        return self.information(eta)
+
+    def nodes(self, eta: Array, variance: Array) -> tuple[Array, Array]:
+        """Points (nodes, …) and weights (nodes,) that average the loss's slopes over a normal η."""
+        if self.quadratic or np.isfinite(self.domain).any():
+            return one_node(eta)
+        points, weights = (jnp.asarray(x, eta.dtype) for x in _HERMITE)
+        return eta + points[:, None, None] * jnp.sqrt(variance), weights / weights.sum()
+
+    # What the priors need to know.
+
+    @property
+    def unitless(self) -> bool:
+        """Whether the intercepts of different columns are comparable."""
+        return self.discrete and not np.isfinite(self.domain).any()
+
+    @property
+    def may_overdisperse(self) -> bool:
+        """Whether cells can vary more than the family allows, with no parameter to say so."""
+        return self.dispersion is None
+
+    @property
+    def moves_with_dispersion(self) -> bool:
+        """Whether the mean at a given η depends on the dispersion."""
+        return False
+
+    def at_same_mean(self, eta: Array) -> tuple[Self, Array]:
+        """The family and η under a link whose mean does not depend on the dispersion."""
+        return self, eta
+
+    def link_units(
+        self, x: np.ndarray, weight: np.ndarray, levels: np.ndarray, centred: bool
+    ) -> Array:
+        """(m,) or one number: the size of a change in η that is neither slight nor extreme.
+
+        It is 1 under a log or a logit, and in a bounded domain the distance to its edge.
+        """
+        low, high = self.domain
+        distance = np.minimum(levels - low, high - levels)
+        return distance if np.isfinite(distance).all() else 1.0
+
+    def link_variance(self, information: np.ndarray) -> np.ndarray:
+        """The variance of a cell's own noise on the link scale, given its mean information."""
+        return 1 / information
 
     # The distribution of x.
 

@@ -41,6 +41,10 @@ class Binomial(Drawn, Family):
     def predictor(self, t: Array) -> Array:
         return jnp.log(t) - jnp.log(self.trials - t)
 
+    def link_variance(self, information: np.ndarray) -> np.ndarray:
+        """A single trial is a logistic variable cut at 0."""
+        return np.pi**2 / 3 + 0 * information if np.all(self.trials == 1) else 1 / information
+
     def log_constant(self, x: Array) -> Array:
         return gammaln(self.trials + 1.0) - gammaln(x + 1.0) - gammaln(self.trials - x + 1.0)
 
@@ -98,6 +102,10 @@ class Bernoulli(Binomial):
 
     name = "bernoulli"
     support = "0 or 1"
+
+    @property
+    def may_overdisperse(self) -> bool:
+        return False
 
     def log_constant(self, x: Array) -> Array:
         return jnp.zeros_like(x)

@@ -8,7 +8,7 @@ import scipy.stats
 from jax.scipy.special import gammaln, xlogy
 
 from bayes_epca._jax import Array, pytree, static
-from bayes_epca.families.base import Family
+from bayes_epca.families.base import Family, one_node
 from bayes_epca.families.dispersion import Dispersion
 from bayes_epca.families.half_line import HalfLine, or_one
 from bayes_epca.families.moments import column_means, column_variances, inner_means
@@ -25,7 +25,7 @@ class Poisson(Drawn, Family):
     support = "numbers from 0 up"
     link_name = "log"
     discrete = True
-    exponential = True
+    exponential = log_counts = True
 
     def log_partition(self, theta: Array) -> Array:
         return jnp.exp(theta)
@@ -35,6 +35,13 @@ class Poisson(Drawn, Family):
 
     def predictor(self, t: Array) -> Array:
         return jnp.log(t)
+
+    def nodes(self, eta: Array, variance: Array) -> tuple[Array, Array]:
+        return one_node(eta + variance / 2)
+
+    def link_variance(self, information: np.ndarray) -> np.ndarray:
+        """That of the log-normal noise with the same coefficient of variation."""
+        return np.log1p(1 / information)
 
     def log_constant(self, x: Array) -> Array:
         return -gammaln(x + 1.0)
@@ -102,6 +109,17 @@ class NegativeBinomial(Drawn, HalfLine):
     def variance(self, eta: Array) -> Array:
         mean = self.mean(eta)
         return mean + mean**2 / self._size
+
+    @property
+    def log_counts(self) -> bool:  # type: ignore[override]
+        return not self.canonical
+
+    @property
+    def moves_with_dispersion(self) -> bool:
+        return self.canonical
+
+    def link_variance(self, information: np.ndarray) -> np.ndarray:
+        return 1 / information if self.canonical else Poisson().link_variance(information)
 
     def log_base(self, x: Array) -> Array:
         return log_rising(jnp.asarray(self._size, x.dtype), x)

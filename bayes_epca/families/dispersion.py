@@ -57,6 +57,13 @@ class Dispersion:
         z = self._excess(np.asarray(self.free))
         return (len(z) > 1) * np.exp(np.maximum(z, 0)) / self.spread**2
 
+    def with_common_move(self, step: np.ndarray, precision: np.ndarray) -> np.ndarray:
+        """Newton's step, from one in which each column takes the others' mean as fixed."""
+        if len(step) == 1:
+            return step
+        share = self.pooling() / precision
+        return step + share * np.sum(self.pooling() * step) / np.sum(self.pooling() * (1 - share))
+
     def _excess(self, free: Array) -> Array:
         return self.sign * (free - free.mean()) / self.spread
 
@@ -81,3 +88,6 @@ class Thresholds(Dispersion):
     def pooling(self) -> Array:
         """Damping for rare levels, whose curvature is so slight that Newton's step would cycle."""
         return np.mean(np.asarray(self.basis) ** 2, axis=(1, 2))[:, None]
+
+    def with_common_move(self, step: np.ndarray, precision: np.ndarray) -> np.ndarray:
+        return step

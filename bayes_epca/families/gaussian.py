@@ -10,7 +10,7 @@ import scipy.stats
 from bayes_epca._jax import Array, pytree, static
 from bayes_epca.families.base import Family
 from bayes_epca.families.dispersion import Dispersion
-from bayes_epca.families.moments import column_means, column_variances
+from bayes_epca.families.moments import column_means, column_variances, spreads
 
 
 @pytree
@@ -63,6 +63,12 @@ class Gaussian(Family):
 
     def column_levels(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return column_means(x, weight)
+
+    def link_units(
+        self, x: np.ndarray, weight: np.ndarray, levels: np.ndarray, centred: bool
+    ) -> Array:
+        """Standard deviations. Columns that share a scale share their units too."""
+        return spreads(x, weight, centred, bool(self.per_column) or np.size(self.scale) > 1)
 
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         variance = column_variances(x, weight)

@@ -44,6 +44,9 @@ class HalfLine(Family):
         """η as the log link would have it."""
         return self.to_log(self.mean_map(eta)) if self.canonical else eta
 
+    def at_same_mean(self, eta: Array) -> tuple[Self, Array]:
+        return self.replace(link="log"), self.log_predictor(eta)
+
     def natural(self, eta: Array) -> Array:
         return eta if self.canonical else self.from_log(eta)
 

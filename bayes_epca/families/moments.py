@@ -17,6 +17,17 @@ def weighted_grams(weight: Array, vectors: Array) -> Array:
     return (weight @ (vectors[:, first] * vectors[:, second]))[:, position]
 
 
+def outer_products(vectors: Array) -> Array:
+    return vectors[:, :, None] * vectors[:, None, :]
+
+
+def quadratic_forms(first: Array, second: Array) -> Array:
+    """(n, m): tr(Aᵢ Bⱼ) for n and m symmetric matrices, as one product over the upper triangle."""
+    row, column = np.triu_indices(first.shape[-1])
+    counts = np.where(row == column, 1, 2).astype(first.dtype)
+    return (first[:, row, column] * counts) @ second[:, row, column].T
+
+
 def column_sums(x: Array, weight: np.ndarray) -> np.ndarray:
     x = np.broadcast_to(x, weight.shape)
     # Row weights arrive as a broadcast view, and one matrix product is then several times faster.
@@ -48,6 +59,13 @@ def column_variances(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
         sums += column_sums(away, own)
         squares += column_sums(np.square(away, out=away), own)
     return _means(np.maximum(squares - sums * _means(sums, weight, 0.0), 0), weight, 0.0)
+
+
+def spreads(x: np.ndarray, weight: np.ndarray, centred: bool, per_column: bool) -> np.ndarray:
+    """Positive root mean squares, about the columns' means or about 0."""
+    squares = column_variances(x, weight) + (not centred) * column_means(x, weight) ** 2
+    pooled = squares.mean() or 1.0
+    return np.sqrt(np.where(per_column & (squares > 0), squares, pooled))
 
 
 def inner_means(x: np.ndarray, weight: np.ndarray, low: Array, high: Array) -> np.ndarray:

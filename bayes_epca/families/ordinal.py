@@ -43,6 +43,10 @@ class Ordinal(Family):
         return len(self.levels or ()) - 1
 
     @property
+    def unitless(self) -> bool:
+        return False  # the thresholds hold each column's frequencies, so its intercept is near 0
+
+    @property
     def _logits(self) -> Array:
         return np.zeros(self.top + 1) if self.thresholds is None else self.thresholds
 
@@ -70,6 +74,12 @@ class Ordinal(Family):
 
     def _level_logits(self, eta: Array) -> Array:
         return eta[..., None] * np.arange(self.top + 1) + self._logits
+
+    def mean_of(self, values: np.ndarray, eta: np.ndarray) -> np.ndarray:
+        """The mean of a cell whose levels have these values."""
+        total = self.log_partition(eta)
+        logits = np.moveaxis(self._logits, -1, 0)
+        return sum(x * np.exp(at * eta + logits[at] - total) for at, x in enumerate(values))
 
     def frozen(self, eta: np.ndarray) -> Any:
         return _Levels(log_softmax(self._level_logits(eta), axis=-1))

@@ -112,6 +112,10 @@ class Weibull(_Exponential):
     def _log_unit(self) -> Array:
         return 0.0 if self.unit is None else jnp.log(self.unit)
 
+    @property
+    def moves_with_dispersion(self) -> bool:
+        return self.canonical
+
     def _log_expected(self, eta: Array) -> Array:
         """log E[T(x)] for the log link's η."""
         return self._shape * (eta - self._log_unit - gammaln(1 + 1 / self._shape))

@@ -29,6 +29,7 @@ class ContinuousBernoulli(Family):
     name = "continuous_bernoulli"
     support = "numbers from 0 to 1"
     link_name = "canonical"
+    unitless = True
 
     def log_partition(self, theta: Array) -> Array:
         near = jnp.abs(theta) < 0.5
@@ -67,6 +68,11 @@ class ContinuousBernoulli(Family):
     def filler(self) -> Array:
         return 0.5
 
+    def link_units(
+        self, x: np.ndarray, weight: np.ndarray, levels: np.ndarray, centred: bool
+    ) -> Array:
+        return 3.0  # the change that moves the mean as far as a unit on the logit scale does
+
 
 @dataclass(frozen=True)
 class _TruncatedExponential:
@@ -91,6 +97,7 @@ class Beta(Drawn, Family):
     support = "numbers strictly between 0 and 1"
     link_name = "logit"
     dispersion = "precision"
+    unitless = True
 
     @property
     def _total(self) -> Array:

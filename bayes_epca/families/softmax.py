@@ -15,8 +15,9 @@ from scipy.special import logsumexp
 
 from bayes_epca._jax import Array, pytree, static
 from bayes_epca.errors import InputError
-from bayes_epca.families.base import Family, as_numbers
+from bayes_epca.families.base import Family, as_numbers, one_node
 from bayes_epca.families.binomial import Binomial
+from bayes_epca.families.counts import Poisson
 from bayes_epca.families.moments import inner_means, weighted_grams
 from bayes_epca.families.sampling import Drawn, poisson_draws
 
@@ -62,6 +63,13 @@ class _Softmax(Family):
 
     def information_change(self, eta: Array) -> Array:
         return self.information(eta)
+
+    def cell_curvature(self, eta: Array) -> Array:
+        return self.expected(eta)
+
+    def nodes(self, eta: Array, variance: Array) -> tuple[Array, Array]:
+        """Jensen's bound on the mean of the log-partition."""
+        return one_node(eta + variance / 2)
 
     def row_information(self, eta: Array, mass: Array, right: Array) -> Array:
         weight = mass * self.expected(eta)
@@ -123,6 +131,14 @@ class Categorical(_Softmax):
     def width(self) -> int:
         return len(self.levels or ())
 
+    @property
+    def may_overdisperse(self) -> bool:
+        return False
+
+    def link_variance(self, information: np.ndarray) -> np.ndarray:
+        """The level that is chosen has the highest η plus Gumbel noise."""
+        return np.pi**2 / 6 + 0 * information
+
     def sample(self, key: Array, eta: Array) -> Array:
         groups = self._groups(eta)
         chosen = jax.random.categorical(key, groups)
@@ -154,6 +170,9 @@ class Multinomial(Drawn, _Softmax):
     @property
     def trials(self) -> Array:
         return (self.total or 1.0) if self.row_totals is None else self.row_totals
+
+    def link_variance(self, information: np.ndarray) -> np.ndarray:
+        return Poisson().link_variance(information)
 
     def _among_present(self, eta: Array) -> Array:
         return eta if self.present is None else eta - 1e30 * (1 - self.present)

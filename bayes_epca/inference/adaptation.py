@@ -8,10 +8,12 @@ import numpy as np
 
 from bayes_epca._jax import double
 from bayes_epca.core import measure
+from bayes_epca.core.centring import Centring
 from bayes_epca.core.problem import Problem
 from bayes_epca.inference import axes, gauge, nuts, whitening
-from bayes_epca.inference.coordinates import Draws, Layout, long_frames, side_sizes
+from bayes_epca.inference.coordinates import Layout, long_frames, side_sizes, split_designs
 from bayes_epca.inference.device import refreshed
+from bayes_epca.inference.draws import Draws
 from bayes_epca.inference.mode import curvature
 
 #: Draws over which the rows' and columns' blocks are averaged.
@@ -39,38 +41,43 @@ def _evenly(size: int, count: int) -> np.ndarray:
 
 
 def make_chart(problem: Problem, device: Problem, draws: Draws) -> Chart:
-    """With one draw, the mode, strength is judged from its curvature."""
+    """With only one draw, strength is judged from its curvature."""
     layout, k = Layout.of(problem), problem.n_components
     order = 1 if measure.rows_are_long(problem) else -1
-    ones = np.ones(problem.shape[0])
-    centred = axes.centre(problem, draws.factors, ones)
-    reference = long_frames(problem, axes.mean_axes(centred, ones))
+    clear, plain = split_designs(problem, draws.factors)[0], Centring.plain(problem)
+    reference = long_frames(problem, axes.mean_axes(clear, np.ones(problem.shape[0])))
     few = draws.evenly(min(len(draws), BLOCK_DRAWS))
 
     if len(draws) > 1:
-        strong = gauge.strong_in_draws(problem, centred, reference)
+        strong = gauge.strong_in_draws(problem, clear, reference)
     else:
-        at_mode = layout.enter(problem, reference, np.ones(k), few)
-        blocks = _mean_blocks(problem, device, np.ones(k), at_mode)
+        at_start = layout.enter(problem, reference, np.ones(k), plain, few)
+        blocks = _mean_blocks(problem, device, np.ones(k), at_start)[0]
         strong = gauge.strong_at_mode(problem, blocks[::order][0])
 
-    positions = layout.enter(problem, reference, strong, few)
+    positions = layout.enter(problem, reference, strong, plain, few)
     rows, columns = (side[:, :k] for side in layout.split(positions)[:2])
     short = (rows, columns)[::order][1]
-    blocks = _add_priors(problem, _mean_blocks(problem, device, strong, positions), strong, short)
+    blocks, levels = _mean_blocks(problem, device, strong, positions)
+    blocks = _add_priors(problem, blocks, levels, strong, short)
+    shares = [
+        np.einsum("imm->im", np.linalg.inv(side)[:, k:, k:] @ level).clip(0, 1)
+        for side, level in zip(blocks, levels, strict=True)
+    ]
+    centring = plain.fitted(problem, draws.factors, draws.hyper, (shares[0], shares[1]))
     bases = (
         np.vstack([rows.mean(axis=0), problem.row_design.T]),
-        np.vstack([columns.mean(axis=0), problem.column_design.T]),
+        np.vstack([columns.mean(axis=0), problem.column_design.T / problem.priors.levels.units]),
     )
-    d, by_column = problem.shape[1], layout.shapes[3:]
+    d, by_column = problem.shape[1], layout.shapes[4:]
     if any(shape[0] > 1 for shape in by_column) and d * layout.shapes[1][0] <= DENSE_COLUMNS:
         # A column's dispersion trades against its loadings, so correct all their moves together.
         bases = bases[0], np.eye(d)
     scales = _rest_scales(problem, strong, layout.split(positions)[2], short)
     return Chart(
-        gauge.make_gauge(problem, reference, strong, blocks, short[0].T),
+        gauge.make_gauge(problem, reference, strong, blocks, centring),
         whitening.from_blocks(layout, blocks, scales, bases),
-        positions,
+        layout.enter(problem, reference, strong, centring, few),
     )
 
 
@@ -115,26 +122,33 @@ def refine(
 
 def _mean_blocks(
     problem: Problem, device: Problem, strong: np.ndarray, positions: np.ndarray
-) -> Blocks:
-    """The objective's blocks for the rows' and columns' coordinates, averaged over positions."""
-    layout, k = Layout.of(problem), len(strong)
-    draws = layout.leave(problem, strong, positions)
+) -> tuple[Blocks, Blocks]:
+    """The objective's blocks for the rows' and columns' coordinates, and those of the levels' prior.
+
+    Both are averaged over the positions, which are in the plain centring.
+    """
+    layout, k, levels = Layout.of(problem), len(strong), problem.priors.levels
+    draws = layout.leave(problem, strong, Centring.plain(problem), positions)
     cores = measure.effective_core(layout.split(positions)[2], strong)
-    short_side = int(measure.rows_are_long(problem))
-    sums = [np.zeros(()), np.zeros(())]
+    short_side, squares = int(measure.rows_are_long(problem)), levels.units[:, None, None] ** 2
+    sums = [np.zeros(())] * 4
     for index, core in enumerate(cores):
         draw = draws[index]
         at_draw = refreshed(device, problem.at_dispersions(draw.free))
         blocks = list(curvature(at_draw, draw.factors, np.array(0.0)))
-        blocks[0] = blocks[0] * problem.row_weight[:, None, None]
+        blocks[1] = blocks[1] * squares
         change = np.eye(blocks[short_side].shape[-1])
         change[:k, :k] = core
         blocks[short_side] = change.T @ blocks[short_side] @ change
+        rows, columns = levels.at(draw.hyper).normals(problem.setting, draw.factors.coefs, (0, 0))
+        blocks += [rows.precision, columns.precision * squares]
         sums = [old + new / len(cores) for old, new in zip(sums, blocks, strict=True)]
-    return sums[0], sums[1]
+    return (sums[0], sums[1]), (sums[2], sums[3])
 
 
-def _add_priors(problem: Problem, blocks: Blocks, strong: np.ndarray, short: np.ndarray) -> Blocks:
+def _add_priors(
+    problem: Problem, blocks: Blocks, levels: Blocks, strong: np.ndarray, short: np.ndarray
+) -> Blocks:
     """Add the measure's curvature. `short` is (draws, k, size), the short side's factor."""
     k, count = len(strong), int(strong.sum())
     order = 1 if measure.rows_are_long(problem) else -1
@@ -144,7 +158,7 @@ def _add_priors(problem: Problem, blocks: Blocks, strong: np.ndarray, short: np.
     rows, columns = (side.copy() for side in blocks)
     for side, own in zip((rows, columns), (np.eye(k), prior)[::order], strict=True):
         side[:, :k, :k] += own
-    for side, level in zip((rows, columns), measure.level_precisions(problem), strict=True):
+    for side, level in zip((rows, columns), levels, strict=True):
         side[:, k:, k:] += level
     return rows, columns
 
@@ -152,12 +166,13 @@ def _add_priors(problem: Problem, blocks: Blocks, strong: np.ndarray, short: np.
 def _rest_scales(
     problem: Problem, strong: np.ndarray, cores: np.ndarray, short: np.ndarray
 ) -> np.ndarray:
-    """Rough scales for the core and the dispersions, good enough for a finite difference."""
+    """Rough scales for the rest of the parameters, good enough for a finite difference."""
     # A weak component moves Θ by about the noise's √n + √d, so its size over that is one unit.
     k, lengths = len(strong), np.sqrt(np.mean(short**2, axis=0).sum(axis=1))
     sizes = np.sqrt(np.mean(np.sum((cores * lengths) ** 2, axis=2), axis=0))
     unit = np.where(sizes > 0, sizes, 1e-3) / np.sqrt(sum(problem.shape))
     scales = [np.where(strong[:, None], 1.0, unit[:, None] / lengths).reshape(k * k)]
+    scales.append(np.full(problem.priors.levels.hyper.size, 0.1))
     for block in problem.blocks:
         if block.dispersion is not None:
             cells = block.x.size / len(block.dispersion.free)

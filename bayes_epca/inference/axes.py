@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Factors
 
 
 def regression(design: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -14,24 +15,49 @@ def regression(design: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return np.linalg.pinv(design * root[:, None]) * root
 
 
-def centre(problem: Problem, factors: Factors, weight: np.ndarray) -> Factors:
-    """Move everything that the designs can express into their coefficients. Θ is unchanged."""
+def centre(problem: Problem, factors: Factors, orthogonal: bool) -> Factors:
+    """Move what the designs can express into their coefficients. Θ is unchanged.
+
+    The scores are centred, and with `orthogonal` also cleared of the covariates. With row effects,
+    a covariate's mean effect on the columns goes to the row effects, so its effects are relative.
+    """
     rows, columns, null = problem.row_design, problem.column_design, problem.null_design
+    weight, constant = problem.row_weight, int(problem.terms.rows.constant)
     on_rows, both = regression(rows, weight), np.hstack([columns, null])
 
     in_columns = factors.loadings @ np.linalg.pinv(both).T
     loadings = factors.loadings - in_columns @ both.T
     row_coef = factors.row_coef + factors.scores @ in_columns[..., : columns.shape[1]]
-    in_rows, shared = on_rows @ factors.scores, on_rows @ row_coef
+    on_constant = np.pad(
+        regression(rows[:, :constant], weight), ((0, len(on_rows) - constant), (0, 0))
+    )
+    in_rows, shared = (on_rows if orthogonal else on_constant) @ factors.scores, on_rows @ row_coef
     column_coef = factors.column_coef + in_rows @ loadings + shared @ columns.T
     column_coef = column_coef - column_coef @ null @ null.T
+    if problem.row_effect and problem.terms.rows.widths:
+        level = columns[:, 0] - null @ (null.T @ columns[:, 0])
+        # What stays with the intercepts keeps the row effects centred.
+        common = (
+            column_coef @ level / (level @ level) @ (np.eye(len(on_rows)) - on_constant @ rows).T
+        )
+        column_coef = column_coef - common[..., None] * level
+        shared[..., 0] -= common
     return Factors(factors.scores - rows @ in_rows, loadings, column_coef, row_coef - rows @ shared)
 
 
-def principal_axes(problem: Problem, factors: Factors) -> Factors:
+def principal_axes(problem: Problem, factors: Factors, orthogonal: bool = False) -> Factors:
     """The same Θ with orthonormal loadings and orthogonal, centred scores, strongest first."""
-    centred = centre(problem, factors, problem.row_weight)
-    return diagonalise(centred, problem.row_weight)
+    return diagonalise(centre(problem, factors, orthogonal), problem.row_weight)
+
+
+def expressed(problem: Problem, factors: Factors, like: Factors) -> Factors:
+    """The same Θ with the loadings and column coefficients of `like`, which differ only in form."""
+    k, q = factors.rank, factors.row_coef.shape[1]
+    inverse = np.linalg.pinv(np.hstack([like.partners(problem.terms)[0], problem.null_design]))
+    right = factors.right(problem.terms)
+    right[:, k + q :] -= like.column_coef.T
+    own = factors.left(problem.terms) @ (inverse[: k + q] @ right).T
+    return dataclasses.replace(like, scores=own[:, :k], row_coef=own[:, k:])
 
 
 def diagonalise(factors: Factors, weight: np.ndarray) -> Factors:

@@ -6,10 +6,13 @@ import numpy as np
 
 from bayes_epca._jax import pytree
 from bayes_epca.core.objective import Free
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Factors
 from bayes_epca.families.moments import column_means, weighted_grams
-from bayes_epca.inference.device import put
+from bayes_epca.inference.device import Held, put
 from bayes_epca.inference.mode import Descent
+from bayes_epca.priors import defaults
+from bayes_epca.priors.levels import Flat
 
 #: Imaginary observations of the column's level in each cell. They keep empty lines finite.
 SMOOTHING = 1e-3
@@ -26,10 +29,10 @@ class Smoothing:
         """The problem whose imaginary observations are a few of each column's level."""
         column_coef = np.zeros(problem.baseline.column_coef.shape)
         column_coef[: int(problem.intercept)] = self.levels
-        return problem.replace(
+        blocks = tuple(block.replace(mu0=None) for block in problem.blocks)
+        return problem.replace(blocks=blocks).with_priors(
             baseline=dataclasses.replace(problem.baseline, column_coef=column_coef),
             epsilon=np.array(SMOOTHING),
-            blocks=tuple(block.replace(mu0=None) for block in problem.blocks),
         )
 
 
@@ -87,12 +90,22 @@ def open_lines(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
 
 
 def with_open_lines(problem: Problem) -> Problem:
-    rows, columns = open_lines(problem)
-    return problem.replace(open_rows=rows, open_columns=columns)
+    """Only flat levels need them."""
+    if problem.priors.learned:
+        return problem
+    return problem.with_priors(levels=Flat(*open_lines(problem)))
 
 
-def fit_baseline(problem: Problem, device: Problem, smoothing: Smoothing) -> Factors:
-    """Fit intercepts, row effects and coefficients alone. `device` is the problem's device form."""
+def with_vague_priors(problem: Problem) -> Problem:
+    """For a fit of the levels alone, in a model with learned priors."""
+    if not problem.priors.learned:
+        return problem
+    return problem.with_priors(held=defaults.vague(problem.terms, problem.priors.levels.units))
+
+
+def fit_baseline(held: Held, smoothing: Smoothing) -> Factors:
+    """Fit intercepts, row effects and coefficients alone."""
+    problem = held.problem
     pooled = smoothing.applied(problem).baseline
     has_offset = problem.blocks[0].offset is not None
     plain = (
@@ -110,9 +123,9 @@ def fit_baseline(problem: Problem, device: Problem, smoothing: Smoothing) -> Fac
         sums, counts = block.by_row()
         row_coef[:, 0] = block.family.row_levels(sums, counts / problem.shape[1], smoothing.levels)
         start = dataclasses.replace(pooled, row_coef=row_coef)
-    smoothed = put(smoothing.applied(device))
+    smoothed = put(smoothing.applied(held.device))
     # Zero scores and loadings are a stationary point, so the main fit's program serves here too.
-    single = device.blocks[0].x.dtype == np.float32
+    single = smoothed.blocks[0].x.dtype == np.float32
     descent = Descent(smoothed, problem.padded(start))
     descent.run(1e-6 if single else 1e-13, 500)
     return dataclasses.replace(descent.factors, scores=pooled.scores, loadings=pooled.loadings)

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from bayes_epca.core.problem import Block, Problem
-from bayes_epca.inference.coordinates import Draws
+from bayes_epca.core.data import Block
+from bayes_epca.core.problem import Problem
+from bayes_epca.inference.draws import Draws
 
 #: The most numbers in one (draws, rows, columns) slab.
 SLAB = 4_000_000
@@ -46,7 +47,7 @@ def slabs(
         place = slice(start, min(start + size, count))
         chosen = place if rows is None else rows[place]
         part = problem.map_rows(operator.itemgetter(chosen))
-        left = factors.rows(chosen).left(part).astype(float)
+        left = factors.rows(chosen).left(part.terms).astype(float)
         for index, at in kept.items():
             block, free = part.blocks[index], draws.free[index]
             if free is not None:

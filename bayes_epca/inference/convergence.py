@@ -7,13 +7,15 @@ from types import ModuleType
 import numpy as np
 import xarray as xr
 
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Factors
 from bayes_epca.inference import axes
-from bayes_epca.inference.coordinates import Draws
+from bayes_epca.inference.draws import Draws
 
 #: The pass mark, and the mark that a default run aims for.
 PASS_R_HAT, PASS_ESS = 1.05, 100
 AIM_R_HAT, AIM_ESS = 1.01, 400
+SCALES = "prior scales"
 CELLS = 300
 #: The share of the sampled cells of Θ that must meet a mark.
 CELL_SHARE = 0.95
@@ -38,13 +40,18 @@ class Convergence:
     #: The share of draws that stopped at the greatest tree depth.
     saturated: float
 
-    def meets(self, r_hat: float, ess: float) -> bool:
-        mixed = all(value < r_hat for value in self.r_hat.values())
-        return not self.divergences and mixed and all(value > ess for value in self.ess.values())
+    def shortfall(self, r_hat: float, ess: float) -> float:
+        """About how many times these draws would meet a mark. The priors' scales need only pass."""
+        # R-hat − 1 and 1 / ESS both fall as 1 / draws.
+        marks = dict.fromkeys(self.ess, (r_hat, ess)) | {SCALES: (PASS_R_HAT, PASS_ESS)}
+        return max(
+            max((self.r_hat[name] - 1) / (marks[name][0] - 1), marks[name][1] / max(size, 1.0))
+            for name, size in self.ess.items()
+        )
 
     @property
     def passed(self) -> bool:
-        return self.meets(PASS_R_HAT, PASS_ESS)
+        return not self.divergences and self.shortfall(PASS_R_HAT, PASS_ESS) < 1
 
     @property
     def stuck(self) -> bool:
@@ -103,6 +110,7 @@ def identified(problem: Problem, draws: Draws, seed: int) -> dict[str, np.ndarra
         "cells of Θ": cells,
         "singular values": axes.singular_values(factors, problem.row_weight),
         "dispersions": np.hstack([cells[:, :0], *free]),
+        SCALES: draws.hyper,
     }
 
 

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Factors
 from bayes_epca.inference import axes, exact
+from bayes_epca.inference.baseline import with_vague_priors
 from bayes_epca.inference.device import Held
 from bayes_epca.inference.minimiser import DEFAULT_TOL
 from bayes_epca.inference.mode import Descent, sums
@@ -15,15 +17,19 @@ def has_common_scale(problem: Problem) -> bool:
     return len(problem.blocks) == 1 and family.quadratic and np.size(family.weight) == 1
 
 
+def unit_of(problem: Problem) -> float:
+    """What the objective is divided by when it is reported."""
+    return float(np.squeeze(problem.families[0].weight)) if has_common_scale(problem) else 1.0
+
+
 def bregman_sums(held: Held, factors: Factors | None) -> np.ndarray:
     """Half the deviance and the ε term, at `factors` or else under the no-component model."""
     problem = held.problem
     if exact.applies(problem):
         return np.array(exact.squared_errors(problem, factors or problem.baseline))
-    unit = np.squeeze(problem.families[0].weight) if has_common_scale(problem) else 1.0
     if factors is None and all(block.anchor is None for block in problem.blocks):
         factors = problem.padded(problem.baseline)
-    return sums(held.device, factors) / unit
+    return sums(held.device, factors) / unit_of(problem)
 
 
 def deviance(held: Held, factors: Factors | None) -> float:
@@ -36,7 +42,8 @@ def partial_deviances(problem: Problem, factors: Factors) -> np.ndarray:
     Under a curved link the intercepts offset all the axes together, so they and the other levels
     are fitted again for each count. Otherwise a strong axis could seem to make the fit worse.
     """
-    held, k, found = Held(problem), factors.rank, []
+    held, k, found = Held(with_vague_priors(problem.standardised())), factors.rank, []
+    factors = problem.terms.to_standard(factors)
     for rank in range(k - 1, 0, -1):
         factors = axes.turn(factors, np.diag(np.arange(k) < rank) * 1.0)
         descent = (

@@ -1,13 +1,17 @@
 """Putting a problem on the device, in the cheapest precision that is safe."""
 
-from typing import Any
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from bayes_epca._jax import T, double
 from bayes_epca.core import sweep
-from bayes_epca.core.problem import Block, Problem
+from bayes_epca.core.data import Block
+from bayes_epca.core.problem import Problem
 from bayes_epca.core.stored import Fetched
 
 #: Below this many cells, float64 costs little and gives the most exact answers.
@@ -132,27 +136,35 @@ def refreshed(device: Problem, problem: Problem) -> Problem:
     return put(problem.replace(blocks=blocks, fused=True, mesh=device.mesh))
 
 
+@dataclass(frozen=True)
 class Held:
     """A problem on the host, with one copy of its cells on the device once they are needed."""
 
-    def __init__(self, problem: Problem, sampled: bool = False) -> None:
-        self.problem, self.sampled = problem, sampled
-        self._device: Problem | None = None
+    problem: Problem
+    sampled: bool = False
+    #: The first device form that was made. Problems with the same cells share this list.
+    cells: list[Problem] = dataclasses.field(default_factory=list)
 
-    @property
+    @functools.cached_property
     def device(self) -> Problem:
-        """The problem as it now stands."""
         problem = self.problem
-        device = self._device or on_device(problem, mesh=row_mesh(problem), sampled=self.sampled)
-        self._device = refreshed(device, problem)
-        return self._device
+        if not self.cells:
+            self.cells.append(on_device(problem, mesh=row_mesh(problem), sampled=self.sampled))
+        return refreshed(self.cells[0], problem)
 
-    def widen(self) -> bool:
-        """Go over to float64, and say so, if the present dispersions are too tight for float32."""
-        single = self._device is not None and self._device.blocks[0].x.dtype == np.float32
-        if needed := single and cell_dtype(self.problem, self.sampled) is np.float64:
-            self._device = None
-        return needed
+    def at(self, problem: Problem) -> Self:
+        """For a problem with the same cells."""
+        return dataclasses.replace(self, problem=problem)
+
+    def anew(self, problem: Problem) -> Self:
+        """For a problem with other cells."""
+        return dataclasses.replace(self, problem=problem, cells=[])
+
+    def widened(self) -> Self:
+        """In float64 if the present dispersions are too tight for float32, and otherwise itself."""
+        single = self.device.blocks[0].x.dtype == np.float32
+        needed = single and cell_dtype(self.problem, self.sampled) is np.float64
+        return self.anew(self.problem) if needed else self
 
 
 def _cast(tree: T, dtype: type) -> T:

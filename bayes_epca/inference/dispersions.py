@@ -13,9 +13,12 @@ import numpy as np
 
 from bayes_epca._jax import Array, compiled
 from bayes_epca.core.objective import Free, cell_mass, data_loss, family_at, tallied_loss
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Problem
 from bayes_epca.core.sweep import sweep, total
-from bayes_epca.inference.mode import curvature, damped_inverse
+from bayes_epca.core.terms import Factors
+from bayes_epca.inference.leverage import overlap, variances
+from bayes_epca.inference import mode
+from bayes_epca.inference.mode import damped_inverse
 
 DIFFERENCE = 0.01
 LONGEST_STEP = 1.0
@@ -23,21 +26,23 @@ LONGEST_STEP = 1.0
 
 @compiled
 def _gradient(problem: Problem, factors: Factors, covariances: Any, free: Free) -> Free:
-    left, right = factors.sides(problem)
-    k, q = factors.rank, factors.row_coef.shape[1]
+    left, right = factors.sides(problem.terms)
 
     def adjusted(free: Free, chunk: Problem, rows: Array, by_row: Array) -> Array:
         value = 0.0
-        partner = jnp.concatenate([rows[:, :k], rows[:, k + q :]], axis=1)
         for (block, eta), u in zip(chunk.predictors(rows, right), free, strict=True):
             if u is None:
                 continue
-            own, by_column = chunk.part(block, right)[:, : k + q], chunk.part(block, covariances[1])
-            variance = _forms(by_row, own, eta) + _forms(by_column, partner, eta).T
             mass = cell_mass(chunk, block, eta, jnp.array(0.0))
-            own_share = block.weigh(block.family.weight) / mass
-            leverage = own_share * jnp.minimum(variance * mass * block.family.information(eta), 1)
+            in_row, in_column = (
+                jnp.minimum(mass * block.family.information(eta) * variance, 1)
+                for variance in variances(chunk, block, rows, right, (by_row, covariances[1]))
+            )
+            leverage = jnp.minimum(in_row + in_column - overlap(block, eta) * in_row * in_column, 1)
+            leverage *= block.weigh(block.family.weight) / mass
 
+            steady, eta = block.family.at_same_mean(eta)
+            block = block.replace(family=steady)
             family = family_at(block, u)
             information = family.weight * family.information(eta) + 1e-30
             value += total(chunk, data_loss(block, eta, u) + leverage * jnp.log(information) / 2)
@@ -55,12 +60,6 @@ def _gradient(problem: Problem, factors: Factors, covariances: Any, free: Free) 
     return jax.tree.map(jnp.add, slopes, jax.grad(once)(free))
 
 
-def _forms(matrices: Array, vectors: Array, like: Array) -> Array:
-    """(n, m): vⱼᵀ Mᵢ vⱼ for n matrices and m vectors."""
-    outer = (vectors[:, :, None] * vectors[:, None, :]).reshape(len(vectors), -1)
-    return matrices.reshape(len(matrices), -1).astype(like.dtype) @ outer.T.astype(like.dtype)
-
-
 def newton_step(
     device: Problem, factors: Factors, covariances: Any = None
 ) -> tuple[Free, float, Free]:
@@ -68,9 +67,7 @@ def newton_step(
 
     `covariances` are the rows' and columns'. By default they come from the curvature.
     """
-    covariances = covariances or tuple(
-        map(damped_inverse, curvature(device, factors, np.array(0.0)))
-    )
+    covariances = covariances or tuple(map(damped_inverse, mode.precisions(device, factors)))
     free = jax.tree.map(np.asarray, device.free)
     slopes = _gradient(device, factors, covariances, free)
 
@@ -96,6 +93,7 @@ def newton_step(
         values = np.abs(values) + block.dispersion.pooling() + 1e-3
         precisions.append(vectors * values[:, None] @ vectors.mT)
         step = -np.einsum("mij,mj,mkj,mk->mi", vectors, 1 / values, vectors, slope)
+        step = block.dispersion.with_common_move(step, values)
         steps.append(step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / LONGEST_STEP, 1))
         gain -= float(np.sum(steps[-1] * slope)) / 2
     return tuple(steps), gain, tuple(precisions)

@@ -8,8 +8,10 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse.linalg
 
-from bayes_epca.core.problem import PIECE_CELLS, Factors, Problem
+from bayes_epca.core.data import PIECE_CELLS
+from bayes_epca.core.problem import Problem
 from bayes_epca.core.stored import Stored
+from bayes_epca.core.terms import Factors
 from bayes_epca.inference.axes import regression
 
 
@@ -101,14 +103,14 @@ def solve(problem: Problem) -> Factors:
     (block,), weight = problem.blocks, problem.row_weight
     pooled, share = target(problem), float(problem.epsilon / (1 + problem.epsilon))
     if share:
-        left, right = problem.baseline.sides(problem)
+        left, right = problem.baseline.sides(problem.terms)
         if block.mu0 is not None:
             left, right = np.ones((len(weight), 1)), block.mu0[:, None]
         pooled = _plus(pooled, share * left, right, 1 - share)
         if block.mu0 is not None and block.offset is not None:
             pooled -= share * block.offset
     levels = regress(problem, pooled) if share else problem.baseline
-    left, right = levels.sides(problem)
+    left, right = levels.sides(problem.terms)
     residual = scaled = _plus(pooled, -left, right)
     if np.any(weight != 1):
         root = scipy.sparse.diags_array(np.sqrt(weight))
@@ -141,12 +143,12 @@ def _leading_directions(matrix: Any, k: int, avoid: np.ndarray) -> np.ndarray:
 
 def squared_errors(problem: Problem, factors: Factors) -> tuple[float, float]:
     """The objective's two sums at unit scale."""
-    (n, d), right, sums = problem.shape, factors.right(problem), np.zeros(2)
+    (n, d), right, sums = problem.shape, factors.right(problem.terms), np.zeros(2)
     size = max(1, PIECE_CELLS // 4 // d)
     for start in range(0, n, size):
         rows = slice(start, start + size)
         part = problem.map_rows(operator.itemgetter(rows))
-        ((block, eta),) = part.predictors(factors.rows(rows).left(part), right)
+        ((block, eta),) = part.predictors(factors.rows(rows).left(part.terms), right)
         if problem.epsilon:
             mu0 = part.baseline_predictor(block) if block.mu0 is None else block.mu0
             sums[1] += problem.epsilon * _half_square(part, eta - mu0)

@@ -3,7 +3,9 @@
 import numpy as np
 
 from bayes_epca.core import measure
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.centring import Centring
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Factors
 from bayes_epca.inference import axes
 from bayes_epca.inference.coordinates import long_frames, side_sizes
 
@@ -42,9 +44,9 @@ def make_gauge(
     reference: np.ndarray,
     strong: np.ndarray,
     blocks: tuple[np.ndarray, np.ndarray],
-    short: np.ndarray,
+    centring: Centring,
 ) -> measure.Gauge:
-    """Pins from the rows' and columns' precision blocks and the (size, k) short factor.
+    """Pins from the rows' and columns' precision blocks.
 
     Moving along the gauge is bilinear, so a straight step along it changes Θ at second order.
     A pin keeps that change below the noise. It must not be stiffer than the factor's own blocks.
@@ -60,7 +62,7 @@ def make_gauge(
         reference=reference,
         stiffness=strong[:, None] * (size * noise[:, None] / noise + bend),
         leak=strong * size * noise.max(initial=0.0) / noise * (not strong.all()),
-        long_shift=strong * bend / size,
-        short_shift=strong * (size + bend) / np.where(strong, np.sum(short**2, axis=0), 1.0),
         unseen=1 / (np.einsum("jii->ij", covariances[1]) @ problem.null_design**2),
+        bases=measure.design_bases(problem),
+        centring=centring,
     )

@@ -10,7 +10,8 @@ import numpy as np
 from bayes_epca._jax import Array, compiled, double, pytree
 from bayes_epca.core import objective
 from bayes_epca.core.models import map_model
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Factors, Pair
 from bayes_epca.inference.minimiser import SUFFIX, Minimiser
 
 curvature = compiled(objective.curvature)
@@ -24,6 +25,32 @@ INVERTED_AT_ONCE = 4096
 REACH = 0.25
 
 Sites = dict[str, Array]
+
+
+def penalty(problem: Problem, factors: Factors) -> float:
+    priors, terms, weight = jax.device_get((problem.priors, problem.terms, problem.row_weight))
+    return float(priors.penalty(terms, weight, factors))
+
+
+def penalised(device: Problem, factors: Factors) -> float:
+    """The objective with the held priors' penalty."""
+    return float(sums(device, factors).sum()) + penalty(device, factors)
+
+
+def penalised_loss(device: Problem, factors: Factors) -> float:
+    """The same up to a constant, which is cheaper."""
+    return float(loss(device, factors)) + penalty(device, factors)
+
+
+def precisions(device: Problem, factors: Factors, caution: float = 0.0) -> Pair:
+    """Each row's and each column's block of curvature, with any held priors'."""
+    blocks, held = curvature(device, factors, np.array(caution)), device.priors.held
+    if held is None:
+        return blocks
+    rows, columns = (
+        x + np.asarray(y.precision, x.dtype) for x, y in zip(blocks, held, strict=True)
+    )
+    return rows, columns
 
 
 @pytree
@@ -70,13 +97,11 @@ class Descent(Minimiser):
     """The optimiser on a problem's factors, preconditioned by each row's and column's block."""
 
     model: Callable[..., None] = staticmethod(map_model)
-    #: The model's arguments after the problem.
-    extras: tuple[Any, ...] = ()
 
     def __init__(self, problem: Problem, start: Factors, levels_only: bool = False) -> None:
         self.shapes, self.frozen, self.problem = start, start.rank * levels_only, problem
         sites = {name: value for name, value in vars(start).items() if value.size}
-        super().__init__(sites, problem, level=float(sums(problem, start).sum()))
+        super().__init__(sites, problem, level=penalised(problem, start))
 
     def retarget(self, problem: Problem) -> None:
         """Carry on from the same point, with the same memory, on a slightly different problem."""
@@ -85,7 +110,7 @@ class Descent(Minimiser):
 
     @property
     def arguments(self) -> tuple[Any, ...]:
-        return self.problem, *self.extras
+        return (self.problem,)
 
     @property
     def factors(self) -> Factors:
@@ -93,18 +118,15 @@ class Descent(Minimiser):
 
     @double
     def geometry(self) -> Lines:
-        problem, factors = self.problem, self.factors
-        partners = (
-            np.hstack([factors.loadings.T, problem.column_design]),
-            np.hstack([factors.scores, problem.row_design]),
-        )
+        problem = self.problem
+        partners = self.factors.partners(jax.device_get(problem.terms))
         # η has a natural unit only under a curved link on the whole line.
         curved = not problem.bounded and not any(f.quadratic for f in problem.families)
         reaches = tuple(curved * x.T @ x / len(x) / REACH**2 for x in partners)
         return jax.device_put(Lines(self._inverse_blocks(), reaches))
 
     def _inverse_blocks(self) -> tuple[np.ndarray, ...]:
-        rows, columns = curvature(self.problem, self.factors, np.array(CAUTION))
+        rows, columns = precisions(self.problem, self.factors, CAUTION)
         inverses = []
         for side, weight in ((rows, np.asarray(self.problem.row_weight)), (columns, None)):
             # A parameter with no curvature is never moved.

@@ -1,6 +1,6 @@
 """The posterior of new rows' scores, under each of several draws of the columns' parameters.
 
-The measure acts on a new row as a normal prior with the covariance of the fitted scores. Given a
+The components' prior acts on a new row as a normal prior with the covariance of the fitted scores. Given a
 draw, the row's posterior is in k dimensions, and is sampled by importance from its Laplace fit.
 """
 
@@ -13,12 +13,12 @@ import scipy.stats
 from scipy.special import softmax
 
 from bayes_epca._jax import Array, compiled, double
-from bayes_epca.core.measure import level_precisions
 from bayes_epca.core.objective import row_losses
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Factors
 from bayes_epca.inference import rows
 from bayes_epca.inference.baseline import with_open_lines
-from bayes_epca.inference.coordinates import Draws
+from bayes_epca.inference.draws import Draws
 from bayes_epca.inference.mode import damped_inverse
 
 PROPOSALS = 32
@@ -48,9 +48,9 @@ def row_posterior(
     factors, (n, _), rng = draws.factors, problem.shape, np.random.default_rng(seed)
     k, size = factors.rank, factors.rank + problem.column_design.shape[1]
     chosen, mean = np.zeros((len(draws), n, size)), np.zeros((n, size))
-    # A row with nothing above zero has its effects held near the no-component model's.
-    hold = level_precisions(with_open_lines(problem.replace(row_weight=np.ones(n))))[0]
-    centre = np.hstack([np.zeros((n, k)), problem.baseline.row_coef])
+    problem = with_open_lines(problem.replace(row_weight=np.ones(n)))
+    roots, count_of_rows = draws.score_roots(weight), max(weight.sum() - problem.intercept, 1)
+    covariances = roots.mT.astype(float) @ roots / count_of_rows
     half = scipy.stats.multivariate_t(np.zeros(max(size, 1)), df=TAILS).rvs(
         (len(draws), PROPOSALS // 2), rng
     )
@@ -61,34 +61,22 @@ def row_posterior(
 
     for index, count in rows.batches(problem) if size else []:
         batch = rows.take_batch(problem, index)
-        own = centre[index]
+        setting = problem.map_rows(lambda array, index=index: array[index])
+        own = np.hstack([np.zeros((len(index), k)), setting.baseline.row_coef])
         for number in range(len(draws)):
             draw = draws[number]
-            scores = draw.factors.scores.astype(float)
             if problem.bounded:
                 # The draw's mean row is inside a bounded domain; the last solution may not be.
-                typical = np.append(scores.mean(axis=0), draw.factors.row_coef.mean(axis=0))
-                own = np.tile(typical, (len(index), 1))
-            covariance = (
-                (scores.T * weight) @ scores / max(weight.sum() - problem.row_design.shape[1], 1)
-            )
-            precision = np.zeros((len(index), size, size))
-            precision[:, :k, :k] = damped_inverse(covariance, 1e-12)
-            precision[:, k:, k:] = hold[index]
-            at_draw, right = (
-                batch.at_dispersions(draw.free),
-                draw.factors.right(problem).astype(float),
-            )
-            own, information = rows.solve_batch(
-                at_draw, right, own, (centre[index], precision), 1e-5
-            )
+                own = np.tile(draw.factors.lines[0].mean(axis=0, dtype=float), (len(index), 1))
+            prior = setting.priors.levels.row_normal(setting.setting, draw.hyper)
+            prior = prior.before(problem.terms.columns.basis)
+            prior = prior.after(damped_inverse(covariances[number], 1e-12))
+            at_draw = batch.at_dispersions(draw.free)
+            right = draw.factors.right(problem.terms).astype(float)
+            own, information = rows.solve_batch(at_draw, right, own, prior, 1e-5)
             root = np.linalg.cholesky(damped_inverse(information, 1e-12) + 1e-300 * np.eye(size))
             points = own + np.einsum("irs,ps->pir", root, noise[number])
-            away = points - centre[index]
-            energy = (
-                _losses(at_draw, points, right)
-                + np.einsum("pir,irs,pis->pi", away, precision, away) / 2
-            )
+            energy = _losses(at_draw, points, right) + prior.penalty(points)
             log_weight = np.nan_to_num(
                 -energy - log_proposal[number][:, None], nan=-1e300, neginf=-1e300
             )
@@ -103,4 +91,4 @@ def row_posterior(
     average = Factors(
         mean[:, :k], factors.loadings.mean(axis=0), factors.column_coef.mean(axis=0), mean[:, k:]
     )
-    return Draws(new, draws.free), average
+    return Draws(new, draws.free, draws.hyper), average

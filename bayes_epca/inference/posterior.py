@@ -1,4 +1,4 @@
-"""A NUTS run from the mode: warm up, sample, judge, and sample more or again if need be."""
+"""A NUTS run: warm up, sample, judge, and sample more or again if need be."""
 
 import dataclasses
 from collections.abc import Callable
@@ -11,9 +11,10 @@ import numpy as np
 
 from bayes_epca.core.problem import Problem
 from bayes_epca.inference import adaptation, axes, convergence, nuts
-from bayes_epca.inference.coordinates import Draws, Layout
+from bayes_epca.inference.coordinates import Layout
 from bayes_epca.inference.device import on_device
-from bayes_epca.inference.fitting import Setup
+from bayes_epca.inference.draws import Draws
+from bayes_epca.inference.setup import Setup
 
 #: The shares of warm-up after which the gauge and the whitening are chosen again.
 WINDOWS: tuple[float, ...] = (0.13, 0.27, 0.4, 0.2)
@@ -29,7 +30,9 @@ MOST_NUMBERS = 130_000_000
 #: Draws with more parameters than this are stored as float32.
 COMPACT_SIZE = 10_000
 #: The default warm-up draws for each of those three.
-WARMUP, SHORT_WARMUP, LEAST_WARMUP = 300, 30, 12
+WARMUP, SHORT_WARMUP, LEAST_WARMUP = 200, 30, 12
+#: From this many cells, a variational start is near enough to typical for the short warm-up.
+SHORT_WARMUP_CELLS = 40_000
 #: With more parameters than this, draws are costly: a run takes few, and stops at the pass mark.
 COSTLY_SIZE, FEW_DRAWS = 30_000, 110
 #: Sampling pauses after this many draws, to look for divergences and to offer a checkpoint.
@@ -100,10 +103,14 @@ def stored_bytes(problem: Problem, draws: int) -> int:
 
 
 def sample(setup: Setup, start: Draws, settings: Settings, progress: Progress) -> Posterior:
-    """`start` is the mode as one draw, or several draws that are already near typical."""
+    """`start` is one draw near the mode, or several that are already near typical."""
+    n, copies = setup.problem.shape[0], setup.problem.copies
+    if copies is not None:
+        setup = setup.anew(setup.problem.copied())
+        start = start.with_factors(start.factors.rows(copies.rows))
     run = _Run(setup, start, settings, progress)
     usual, first, again = WARMUP, WINDOWS, WINDOWS[2:]
-    if len(start) > 1:
+    if len(start) > 1 and np.prod(setup.problem.shape) >= SHORT_WARMUP_CELLS:
         usual, first = (LEAST_WARMUP, ONE_WINDOW) if run.costly else (SHORT_WARMUP, SHORT_WINDOWS)
         again = first
     warmup = usual if settings.warmup is None else settings.warmup
@@ -116,12 +123,16 @@ def sample(setup: Setup, start: Draws, settings: Settings, progress: Progress) -
         if not judged.divergences or judged.stuck or target == targets[-1]:
             break
         # The draws so far become warm-up.
-        typical = _join([part[:: max(1, stage.done // 100)] for by in stage.kept for part in by])
-        run.stage = Stage(typical, stage.latest, None, stage.attempt + 1, 0, stage.step_size)
+        run.stage = Stage(stage.typical, stage.latest, None, stage.attempt + 1, 0, stage.step_size)
         run.stage.gradients = stage.gradients
     run.keep(final=True)
-    statistics, draws = run.statistics(), _drain(stage.kept)
+    statistics, draws = run.statistics(), drain(stage.kept)
     axes.align(setup.problem, draws.factors)
+    if copies is not None:
+        roots = draws.score_roots(setup.problem.row_weight)
+        draws = Draws(
+            jax.tree.map(np.copy, draws.factors.rows(slice(n))), draws.free, draws.hyper, roots
+        )
     used = dataclasses.replace(settings, draws=stage.done, warmup=warmup, target_accept=target)
     return Posterior(draws, statistics, judged, used, stage.gradients)
 
@@ -163,8 +174,7 @@ class _Run:
                 depth = 5 if len(stage.typical) == 1 else 7
                 depth = 4 if self.costly else depth
                 self.kernel.run(self.chains, count, tick, target_accept=target, depth=depth)
-                later = np.concatenate([own[count // 3 :] for own in self._record()[0]])
-                stage.typical = self._leave(later[:: -(-later.size // TYPICAL_NUMBERS)])
+                self._remember([own[count // 3 :] for own in self._record()[0]])
             stage.window += 1
             self.keep()
         if self.kernel is None:
@@ -172,7 +182,7 @@ class _Run:
 
     def _adapt(self, typical: Draws) -> None:
         chart = adaptation.make_chart(self.problem, self.device, typical)
-        self.strong, self.stage.adapted_to = chart.gauge.strong, typical
+        self.gauge, self.stage.adapted_to = chart.gauge, typical
         context, depth = (self.device, chart.gauge), self.settings.max_tree_depth
         rough = nuts.Kernel(self.layout, context, chart.whitening, depth)
         with ThreadPoolExecutor(1) as pool:
@@ -182,13 +192,20 @@ class _Run:
             compiling.result()
         self.stage.gradients += spent
         self.kernel = dataclasses.replace(rough, whitening=whitening)
-        reference, latest = chart.gauge.reference, self.stage.latest
-        starts = self.layout.enter(self.problem, reference, self.strong, latest)
+        frame = self.gauge.reference, self.gauge.strong, self.gauge.centring
+        starts = self.layout.enter(self.problem, *frame, self.stage.latest)
         for chain, start in zip(self.chains, starts, strict=True):
             chain.position, chain.step_size = start, self.stage.step_size
 
     def _leave(self, positions: np.ndarray) -> Draws:
-        return self.layout.leave(self.problem, self.strong, positions)
+        return self.layout.leave(self.problem, self.gauge.strong, self.gauge.centring, positions)
+
+    def _remember(self, positions: list[np.ndarray]) -> None:
+        """Keep some of the chains' positions for the next adaptation."""
+        joined = np.concatenate(positions)
+        self.stage.typical = self._leave(
+            joined[:: -(-joined.size // TYPICAL_NUMBERS)].astype(float)
+        )
 
     def _record(self) -> tuple[list[np.ndarray], np.ndarray]:
         """Take the chains' new positions and (chains, draws, statistics) from them."""
@@ -216,13 +233,9 @@ class _Run:
                 r_hat, ess, limit = convergence.PASS_R_HAT, convergence.PASS_ESS, most
             elif done >= PATIENCE:
                 r_hat, ess, limit = FAIR_R_HAT, FAIR_ESS, most
-            mixed = dataclasses.replace(judged, divergences=0).meets(r_hat, ess)
-            if mixed or done >= most or judged.stuck or (give_up and judged.divergences):
+            shortfall = judged.shortfall(r_hat, ess)
+            if shortfall < 1 or done >= most or judged.stuck or (give_up and judged.divergences):
                 return judged
-            # R-hat − 1 and 1 / ESS both fall as 1 / draws.
-            shortfall = max(
-                ess / max(judged.least_ess, 1.0), (judged.worst_r_hat - 1) / (r_hat - 1)
-            )
             count = min(int(done * np.clip(1.15 * shortfall - 1, 0.4, 3.0)), limit - done)
             stage.goal = min(done + max(count, 50), most)
 
@@ -236,8 +249,11 @@ class _Run:
             positions, numbers = self._record()
             stage.kept.append([self._axes(own) for own in positions])
             stage.numbers.append(numbers)
+            diverged = give_up and self._named(numbers)["diverging"].any()
+            if diverged:
+                self._remember(positions)
             self.keep()
-            if give_up and self._named(numbers)["diverging"].any():
+            if diverged:
                 return
 
     def _time_trajectories(self) -> int:
@@ -275,27 +291,19 @@ class _Run:
         for part in np.array_split(positions, -(-positions.size // 4_000_000)):
             draws = self._leave(part.astype(float))
             factors = axes.principal_axes(self.problem, draws.factors)
-            parts.append(Draws(jax.tree.map(lambda x: x.astype(self.dtype), factors), draws.free))
-        return _join(parts)
+            parts.append(draws.with_factors(jax.tree.map(lambda x: x.astype(self.dtype), factors)))
+        return Draws.joined(parts)
 
 
-def _join(parts: Any) -> Draws:
-    trees = [(part.factors, part.free) for part in parts]
-    return Draws(*jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees))
-
-
-def _drain(slices: list[list[Draws]]) -> Draws:
+def drain(slices: list[list[Draws]]) -> Draws:
     """Join slices of draws chain after chain, and free each as it is copied."""
     chains, count = len(slices[0]), sum(len(by_chain[0]) for by_chain in slices)
     first, start = slices[0][0], 0
-    joined = jax.tree.map(
-        lambda x: np.empty((chains * count, *x.shape[1:]), x.dtype), (first.factors, first.free)
-    )
+    joined = jax.tree.map(lambda x: np.empty((chains * count, *x.shape[1:]), x.dtype), first)
     while slices:
         by_chain = slices.pop(0)
         for chain, part in enumerate(by_chain):
-            pieces = jax.tree.leaves((part.factors, part.free))
-            for whole, piece in zip(jax.tree.leaves(joined), pieces, strict=True):
+            for whole, piece in zip(*map(jax.tree.leaves, (joined, part)), strict=True):
                 whole[chain * count + start :][: len(part)] = piece
         start += len(by_chain[0])
-    return Draws(*joined)
+    return joined

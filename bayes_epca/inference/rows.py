@@ -3,17 +3,17 @@
 import dataclasses
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from bayes_epca._jax import Array, compiled
-from bayes_epca.core.objective import cell_mass, row_losses
-from bayes_epca.core.problem import Factors, Problem
+from bayes_epca._jax import compiled
+from bayes_epca.core.objective import row_newton
+from bayes_epca.core.problem import Problem
 from bayes_epca.core.sweep import CHUNK_CELLS
-from bayes_epca.inference.baseline import Smoothing
+from bayes_epca.core.terms import Factors
+from bayes_epca.inference.baseline import Smoothing, with_vague_priors
 from bayes_epca.inference.device import on_device
 from bayes_epca.inference.mode import damped_inverse
+from bayes_epca.priors.normal import Normal
 
 MAX_STEPS = 300
 #: A row is solved when Newton's step promises less than this, in nats for each unit of its loss.
@@ -32,49 +32,30 @@ def batches(problem: Problem) -> list[tuple[np.ndarray, int]]:
     return [(np.resize(span, size), len(span)) for span in spans]
 
 
-@compiled
-def _local(problem: Problem, own: Array, right: Array) -> tuple[Array, Array, Array]:
-    """Each row's loss, gradient and information in its own parameters, [scores, row_coef]."""
-
-    def losses(own: Array) -> Array:
-        return row_losses(problem, jnp.concatenate([own, problem.row_design], axis=1), right)
-
-    value, backward = jax.vjp(losses, own)
-    left = jnp.concatenate([own, problem.row_design], axis=1)
-    information = sum(
-        block.family.row_information(
-            eta,
-            cell_mass(problem, block, eta, jnp.array(0.0)),
-            problem.part(block, right)[:, : own.shape[1]],
-        )
-        for block, eta in problem.predictors(left, right)
-    )
-    return value, backward(jnp.ones_like(value))[0], information
+_newton = compiled(row_newton)
 
 
 def solve_batch(
     batch: Problem,
     right: np.ndarray,
     own: np.ndarray,
-    prior: tuple[np.ndarray, np.ndarray] | None = None,
+    prior: Normal | None = None,
     tolerance: float = TOLERANCE,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fisher scoring with a line search for each row. `prior` is normal: (means, precisions).
+    """Fisher scoring with a line search for each row.
 
     Returns the solutions and their information. A row's path never depends on the other rows.
     """
 
     def evaluate(at: np.ndarray) -> list[np.ndarray]:
-        value, gradient, information = _local(batch, at, right)
+        value, gradient, information = _newton(batch, at, right)
         if prior is None:
             return [at, value, gradient, information]
-        away = at - prior[0]
-        pull = np.einsum("irs,is->ir", prior[1], away)
         return [
             at,
-            value + np.sum(pull * away, axis=1) / 2,
-            gradient + pull,
-            information + prior[1],
+            value + prior.penalty(at),
+            gradient + prior.slope(at),
+            information + prior.precision,
         ]
 
     best, length = evaluate(own), np.ones(len(own))
@@ -104,7 +85,7 @@ def _by_row(mask: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 def take_batch(problem: Problem, rows: np.ndarray) -> Problem:
     """A batch on the device, with the same structure whether or not it has missing cells."""
-    batch = problem.map_rows(lambda array: array[rows])
+    batch = problem.with_priors(held=None).replace(copies=None).map_rows(lambda array: array[rows])
     blocks: Any = (
         block.replace(weight=block.weigh(np.ones_like(block.x))) for block in batch.blocks
     )
@@ -116,9 +97,11 @@ def project_rows(problem: Problem, fitted: Factors, centre: np.ndarray) -> Facto
     n, k, q = problem.shape[0], fitted.rank, problem.column_design.shape[1]
     own = np.hstack([np.tile(centre, (n, 1)), problem.baseline.row_coef])
     placed = dataclasses.replace(fitted, scores=own[:, :k], row_coef=own[:, k:])
-    right = fitted.right(problem)
+    right, held = fitted.right(problem.terms), problem.priors.held
+    prior = held and held[0].before(problem.terms.columns.basis)
     for rows, count in batches(problem) if k + q else []:
-        own[rows[:count]] = solve_batch(take_batch(problem, rows), right, own[rows])[0][:count]
+        found = solve_batch(take_batch(problem, rows), right, own[rows], prior)[0]
+        own[rows[:count]] = found[:count]
     return placed
 
 
@@ -127,6 +110,6 @@ def with_row_baseline(problem: Problem, smoothing: Smoothing) -> Problem:
     base = problem.baseline
     if not base.row_coef.size or any(block.anchor is not None for block in problem.blocks):
         return problem
-    smoothed = smoothing.applied(problem).at_dispersions(smoothing.free)
+    smoothed = with_vague_priors(smoothing.applied(problem).at_dispersions(smoothing.free))
     placed = project_rows(smoothed, problem.padded(base), np.zeros(problem.n_components))
-    return problem.replace(baseline=dataclasses.replace(base, row_coef=placed.row_coef))
+    return problem.with_priors(baseline=dataclasses.replace(base, row_coef=placed.row_coef))

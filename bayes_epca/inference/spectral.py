@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayes_epca._jax import Array, compiled
-from bayes_epca.core.problem import Block, Factors, Problem
+from bayes_epca.core.data import Block
+from bayes_epca.core.problem import Problem
 from bayes_epca.core.sweep import sweep, total
+from bayes_epca.core.terms import Factors
 from bayes_epca.families.special import slopes
 from bayes_epca.inference.axes import diagonalise
 from bayes_epca.inference.mode import loss
@@ -25,8 +27,8 @@ class Spectrum:
 
     scores: np.ndarray  # (n, k), on the link scale
     loadings: np.ndarray  # (k, d)
-    shares: np.ndarray  # (k,) of the residuals' sum of squares, in each leading direction
-    dispersion: float  # the residuals' mean square
+    squares: np.ndarray  # (k,) the residuals' sum of squares in each leading direction
+    total: float  # and in all
 
 
 @compiled
@@ -74,13 +76,15 @@ def spectrum(problem: Problem, device: Problem, level: np.ndarray, seed: int) ->
     # A cell's information is about by_row · by_column / their total. Dividing by its root turns
     # residuals into changes of η.
     mass = max(by_column.sum(), 1e-300)
-    row_scale, column_scale = (np.sqrt(s + 1e-2 * s.mean() + 1e-300) for s in (by_row, by_column))
-    observed = max(problem.observed, 1.0)
+    row_scale = np.sqrt(by_row + 1e-2 * mass / problem.row_weight.sum())
+    column_scale = np.sqrt(by_column + 1e-2 * mass / d)
+    # Zeros in place of missing cells shrink each direction by the share that is observed.
+    row_scale = row_scale * np.sqrt(min(problem.observed_share, 1.0))
     return Spectrum(
         scores=image @ vectors / row_scale[:, None],
         loadings=(probe @ vectors).T * np.sqrt(mass) / column_scale,
-        shares=np.maximum(values, 0) / max(energy, 1e-300),
-        dispersion=float(energy / observed),
+        squares=np.maximum(values, 0),
+        total=float(energy),
     )
 
 

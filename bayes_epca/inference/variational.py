@@ -1,236 +1,257 @@
-"""A variational posterior: independent normals, with a full covariance for each row and column.
+"""A variational fit: an independent normal law for each row's and each column's parameters.
 
-In plain factors the measure is −(n − k)/2 · log|AᵀA| − (d − k)/2 · log|V Vᵀ|, and the bound takes
-the expected Gram matrices. The expected objective is averaged over a few fixed, mirrored draws.
-Rounds alternate two steps. SVI moves the means, with the mode's optimiser. Each precision then
-becomes its expected curvature, which is where the bound is stationary.
+A round takes a Newton step for every column and then for every row, on the objective averaged over
+the approximation. Each covariance moves to the inverse of its expected curvature. The priors'
+scales and the dispersions then move to their best values. The point estimate takes its scales from
+this fit, and the sampler its start.
 """
 
-import copy
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import numpyro
-import scipy.linalg
 
-from bayes_epca._jax import Array
-from bayes_epca.core import measure, models
-from bayes_epca.core.objective import objective
-from bayes_epca.core.problem import Factors, Problem
-from bayes_epca.inference import axes, convergence, dispersions, posterior
-from bayes_epca.inference.coordinates import Draws
-from bayes_epca.inference.device import put
-from bayes_epca.inference.fitting import Setup
-from bayes_epca.inference.mode import Descent, curvature, damped_inverse
+from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Factors, Pair
+from bayes_epca.errors import InputError
+from bayes_epca.inference import dispersions, shifts
+from bayes_epca.inference.expectations import Expected, expected
+from bayes_epca.inference.minimiser import Tick
+from bayes_epca.inference.mode import damped_inverse
+from bayes_epca.inference.setup import Setup
+from bayes_epca.priors.joint import Normals
 
-#: The approximation has settled when a round moves Θ by less than this many standard deviations.
-SETTLED = 0.02
-MOST_ROUNDS, ROUND = 100, 5
-#: The share of the way that a precision moves to its target. All the way, rare columns oscillate.
+#: The fit has settled when a round moves the lines by less than this many standard deviations.
+SETTLED, MOST_ROUNDS = 0.01, 500
+#: The same for a fit that only starts the sampler.
+ROUGH, ROUGH_ROUNDS = 0.03, 100
+#: A component that has faded stays so. The first rounds therefore hold its prior wide: at least
+#: this many, and until the noise is known to within this factor, on the log scale.
+FEWEST_WIDE, MOST_WIDE, NOISE_KNOWN = 4, 40, 0.25
+#: The precision that holds a component at zero.
+FADED = 1e10
+#: About the largest change that a step may make to any cell, in units of a curved link.
+REACH = 3.0
+#: The share of the way that a covariance moves. All the way, rare columns oscillate.
 RELAXATION = 0.7
-FEWEST_DRAWS, DRAWS = 100, 1000
-#: A table below this many cells gets enough fixed draws to match every covariance exactly.
-SMALL = 100_000
-#: From this many cells, this many variational draws start the sampler.
-WORTH_CELLS, START_DRAWS = 40_000, 48
-
-Blocks = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Settling:
-    """How far the last round moved a sample of Θ's cells, in their standard deviations."""
+class Approximation:
+    """The state after some rounds. It is all that a checkpoint needs."""
 
-    rounds: int
-    change: float
+    mean: Factors
+    covariances: Pair  # (n, k + q, k + q) and (d, k + p, k + p)
+    free: tuple  # the dispersions
+    hyper: np.ndarray
+    #: The factor by which the cells vary more than their family says, if that is being estimated.
+    overdispersion: float
+    #: Each line's last Newton step, and the share of the next that it takes.
+    steps: Pair
+    rates: Pair
+    #: (lines, k, k): the precision that the partners' uncertainty adds to each line's components.
+    added: Pair
+    precisions: tuple = ()  # of the dispersions
+    rounds: int = 0
+    wide: bool = True
+    change: float = np.inf  # in the last round, in standard deviations
+
+    @classmethod
+    def at(cls, problem: Problem, start: Factors) -> "Approximation":
+        weight, k = problem.row_weight, start.rank
+        sizes = np.sqrt(weight @ start.scores**2 / weight.sum())
+        sizes = np.where(sizes > 0, sizes, 1.0)
+        start = dataclasses.replace(
+            start, scores=start.scores / sizes, loadings=start.loadings * sizes[:, None]
+        )
+        lines = start.lines
+        return cls(
+            start,
+            jax.tree.map(lambda x: np.zeros((*x.shape, x.shape[1])), lines),
+            problem.free,
+            problem.priors.levels.hyper,
+            1.0,
+            jax.tree.map(np.zeros_like, lines),
+            jax.tree.map(lambda x: np.ones(len(x)), lines),
+            jax.tree.map(lambda x: np.zeros((len(x), k, k)), lines),
+        )
+
+    def replace(self, **changes: object) -> "Approximation":
+        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+
+    def applied(self, problem: Problem) -> Problem:
+        """The problem at these dispersions and scales."""
+        return problem.at_dispersions(self.free).with_priors(
+            levels=problem.priors.levels.at(self.hyper)
+        )
 
     @property
-    def passed(self) -> bool:
-        return self.change < SETTLED
+    def moments(self) -> tuple[Pair, Pair]:
+        """The coefficients' means and variances."""
+        k = self.mean.rank
+        rows, columns = (np.einsum("imm->im", side)[:, k:] for side in self.covariances)
+        return self.mean.coefs, (rows, columns)
 
-    def verdict(self) -> str:
-        moved = f"the last moved Θ by {self.change:.3f} of its standard deviation"
-        if not self.passed:
-            return (
-                f"The variational fit did not converge in {self.rounds} rounds: {moved}. Try "
-                "fewer components, a larger epsilon, or NUTS."
-            )
-        return (
-            f"The variational fit converged in {self.rounds} rounds: {moved}. Only that was "
-            "checked, not how close it is to the posterior. Its draws are independent, so R-hat "
-            "and effective sample sizes say nothing about it."
-        )
+    def grams(self, problem: Problem) -> Pair:
+        k = self.mean.rank
+        spreads = self.covariances[0][:, :k, :k], self.covariances[1][:, :k, :k]
+        return problem.priors.grams(problem.setting, self.mean, spreads)
 
 
-def bound_model(problem: Problem, steps: Factors, spreads: Blocks) -> None:
-    """The evidence lower bound as a function of the means, less the entropy.
+def line_priors(setup: Setup, state: Approximation) -> Normals:
+    """The prior of each row's and each column's parameters, at the scales learned so far."""
+    problem, k, squares = state.applied(setup.problem), state.mean.rank, setup.units[:, None, None] ** 2
+    live = k - setup.faded
+    if state.wide:
+        components = np.eye(live), live * np.eye(live) / squares
+    else:
+        grams = state.grams(problem)
+        grams = grams[0][:live, :live], grams[1][:live, :live]
+        components = problem.priors.component_precisions(problem.setting, grams)
+    faded = FADED * np.diag(np.arange(k) >= live)
+    components = (
+        np.pad(components[0], (0, setup.faded)) + faded,
+        np.pad(components[1], ((0, 0), (0, setup.faded), (0, setup.faded))) + faded / squares,
+    )
+    rows, columns = problem.priors.levels.normals(problem.setting, *state.moments)
+    return rows.after(components[0]), columns.after(components[1])
 
-    `steps` are the fixed draws about the means, and `spreads` the sums of the factors' covariances.
+
+def fit(
+    setup: Setup,
+    start: Factors,
+    tick: Tick,
+    least_overdispersion: float | None = None,
+    enough: Callable[[Approximation, Approximation], bool] = lambda old, new: False,
+) -> Approximation:
+    """Take rounds until the fit settles, or until the last two states are `enough`.
+
+    Given its least value, the over-dispersion is estimated too, and divides the log likelihood.
     """
-    (n, d), k = problem.shape, problem.n_components
-    mean = Factors(
-        models.flat("scores", (n, k)),
-        models.flat("loadings", (k, d)),
-        *models.sample_levels(problem),
+    stage = f"variational fit at rank {start.rank}"
+    state = setup.keeper.recall(stage) or Approximation.at(setup.problem, start)
+    while state.change >= SETTLED and state.rounds < MOST_ROUNDS:
+        old, state = state, _round(setup, state, least_overdispersion)
+        tick()
+        if not old.wide and enough(old, state):
+            state = state.replace(change=0.0)
+        setup.keeper.keep(stage, state, final=state.change < SETTLED)
+    return state
+
+
+def approximate(setup: Setup, tick: Tick, rough: bool) -> tuple[Setup, Approximation]:
+    """The fit from a spectral start, and the setup at its dispersions. A start may be `rough`."""
+
+    def enough(old: Approximation, new: Approximation) -> bool:
+        return rough and (new.change < ROUGH or new.rounds >= ROUGH_ROUNDS)
+
+    state = fit(setup, setup.start(), tick, None, enough)
+    setup = setup.at(state.applied(setup.problem))
+    if (wider := setup.widened()) is setup:
+        return setup, state
+    return approximate(
+        dataclasses.replace(wider, keeper=setup.keeper.within("float64")), tick, rough
     )
 
-    def at(step: Factors) -> Array:
-        return objective(problem, jax.tree.map(jnp.add, mean, step))
 
-    numpyro.factor("objective", -jax.lax.map(at, steps).mean())
-    numpyro.factor("levels", measure.log_level_prior(problem, mean))
-    for name, factor, spread in zip("AV", (mean.scores, mean.loadings.T), spreads, strict=True):
-        root = jnp.linalg.cholesky(factor.T @ factor + spread)
-        numpyro.factor(f"measure_{name}", -(len(factor) - k) * jnp.log(jnp.diag(root)).sum())
-
-
-class _Means(Descent):
-    model = staticmethod(bound_model)
-    covariances: Blocks
-
-    def _inverse_blocks(self) -> tuple[np.ndarray, ...]:
-        return tuple(np.moveaxis(side, 0, -1) for side in self.covariances)
-
-
-def _scatter(roots: Blocks, noise: tuple[np.ndarray, np.ndarray], k: int) -> Factors:
-    """Steps about the means, for (size, m, m) roots and (draws, size, m) standard noise."""
-    rows, columns = (
-        np.moveaxis(r @ np.moveaxis(z, 0, -1), -1, 0) for r, z in zip(roots, noise, strict=True)
-    )
-    return Factors(rows[..., :k], columns[..., :k].mT, columns[..., k:].mT, rows[..., k:])
-
-
-def _fixed_noise(shape: tuple[int, ...], pairs: int, rng: np.random.Generator) -> np.ndarray:
-    """(2 · pairs, size, m) signs. Each line's are mirrored, and orthogonal if pairs ≥ m."""
-    size, m = shape[:2]
-    pattern = scipy.linalg.hadamard(pairs)[:, np.arange(m) % pairs].astype(np.int8)
-    signs = np.array([-1, 1], np.int8)
-    half = pattern[:, None] * rng.choice(signs, (size, m)) * rng.choice(signs, (pairs, size, 1))
-    return np.concatenate([half, -half])
-
-
-def _shifted(mean: Factors, steps: Factors) -> Factors:
-    return jax.tree.map(np.add, mean, steps)
-
-
-def _targets(setup: Setup, draws: Factors, grams: Blocks) -> Blocks:
-    """The rows' and columns' precisions: the mean curvature over draws, plus the measure's."""
-    problem, count, k = setup.problem, len(draws.scores), draws.rank
-    sums: list[Any] = [0.0, 0.0]
-    for index in range(count):
-        for side, found in enumerate(curvature(setup.device, draws[index], np.array(0.0))):
-            sums[side] += found / count
-    sums[0] *= problem.row_weight[:, None, None]
-    for blocks, gram, level in zip(sums, grams, measure.level_precisions(problem), strict=True):
-        blocks[:, :k, :k] += (len(blocks) - k) * damped_inverse(gram, 1e-12)
-        blocks[:, k:, k:] += level
-    return sums[0], sums[1]
-
-
-def _grams(mean: Factors, spreads: Any) -> Blocks:
-    return mean.scores.T @ mean.scores + spreads[0], mean.loadings @ mean.loadings.T + spreads[1]
-
-
-def _roots(covariances: Blocks) -> Blocks:
-    rows, columns = (np.linalg.cholesky(x + 1e-300 * np.eye(x.shape[-1])) for x in covariances)
-    return rows, columns
-
-
-def approximate(
-    setup: Setup, mean: Factors, settings: posterior.Settings, progress: posterior.Progress
-) -> posterior.Posterior:
-    """Fit from the means `mean`, and leave the setup's problem at the final dispersions."""
-    rng, k = np.random.default_rng(settings.seed), mean.rank
-    precisions = _targets(setup, mean[None], _grams(mean, (0, 0)))
-    widest = max(side.shape[-1] for side in precisions)
-    pairs = max(4, 1 << (widest - 1).bit_length()) if np.prod(setup.problem.shape) < SMALL else 1
-    noise: Any = [_fixed_noise(side.shape, pairs, rng) for side in precisions]
-    rounds, change, descent, bends = 0, np.inf, None, setup.problem.free
-    before: np.ndarray | None = None
-    if saved := setup.keeper.recall("variational"):
-        rounds, mean, precisions, free = saved
-        setup.problem = setup.problem.at_dispersions(free)
-
-    tick = progress("variational fit", None)
-    while True:
-        covariances: Any = tuple(damped_inverse(side, 1e-9) for side in precisions)
-        steps = _scatter(_roots(covariances), noise, k)
-        cells = convergence.theta(setup.problem, _shifted(mean, steps), settings.seed)
-        if before is not None:
-            change = float(np.sqrt(np.mean((cells - before) ** 2) / cells.var(axis=0).mean()))
-        if change < SETTLED or rounds >= MOST_ROUNDS:
-            break
-        before = cells
-        spreads = tuple(side[:, :k, :k].sum(axis=0) for side in covariances)
-        descent = descent or _Means(setup.device, mean)
-        descent.covariances, descent.extras = covariances, put((steps, spreads))
-        descent.retarget(setup.device)
-        descent.run(1e-12, len(descent.trace) + ROUND, tick)
-        mean, rounds = descent.factors, rounds + 1
-        if jax.tree.leaves(setup.problem.free):
-            moves, _, bends = dispersions.newton_step(setup.device, mean, covariances)
-            free = jax.tree.map(np.add, setup.problem.free, moves)
-            setup.problem = setup.problem.at_dispersions(free)
-        targets = _targets(setup, _shifted(mean, steps), _grams(mean, spreads))
-        precisions = jax.tree.map(
-            lambda old, new: old + RELAXATION * (new - old), precisions, targets
-        )
-        setup.keeper.keep("variational", (rounds, mean, precisions, setup.problem.free))
-
-    count = settings.draws or default_draws(setup.problem)
-    draws = Draws(
-        _draw(setup.problem, mean, _roots(covariances), count, rng),
-        jax.tree.map(lambda u, b: _draw_free(u, b, count, rng), setup.problem.free, bends),
-    )
-    axes.align(setup.problem, draws.factors)
-    used = dataclasses.replace(settings, chains=1, draws=count)
-    gradients = 2 * pairs * len(descent.trace if descent else ())
-    return posterior.Posterior(draws, {}, Settling(rounds, change), used, gradients)
-
-
-def sampler_start(
-    setup: Setup, mode: Factors, settings: posterior.Settings, progress: posterior.Progress
-) -> Draws:
-    """Variational draws for a large table, and otherwise the mode.
-
-    With many parameters the mode is far from typical, and NUTS leaves it in very short steps.
-    """
+def _round(setup: Setup, state: Approximation, least: float | None) -> Approximation:
+    setup, changes = setup.at(state.applied(setup.problem)), []
     problem = setup.problem
-    if np.prod(problem.shape) < WORTH_CELLS or problem.bounded:
-        return Draws.single(problem, mode)
-    # The copy takes the variational dispersions: the ε term must keep the mode's.
-    few = dataclasses.replace(settings, draws=START_DRAWS)
-    draws = approximate(copy.copy(setup), mode, few, progress).draws
-    return Draws(jax.tree.map(lambda x: x.astype(float), draws.factors), draws.free)
+    for side in (1, 0):
+        *found, pearson = expected(
+            setup.device, state.mean, state.covariances, np.array(state.overdispersion)
+        )
+        state, change = _newton(setup, state, side, found[side])
+        changes.append(change)
+    mean, covariances = shifts.settled(
+        problem, line_priors(setup, state), state.mean, state.covariances
+    )
+    state = state.replace(mean=mean, covariances=covariances, rounds=state.rounds + 1)
+    state = state.replace(
+        hyper=problem.priors.levels.learned(problem.setting, *state.moments).hyper
+    )
+
+    noise_change = 0.0
+    if least is not None and pearson[1] > 0:
+        ratio = float(np.clip(pearson[0] / pearson[1], least, np.inf))
+        noise_change = abs(np.log(ratio / state.overdispersion))
+        state = state.replace(overdispersion=ratio)
+    if jax.tree.leaves(state.free):
+        moves, gain, precisions = dispersions.newton_step(setup.device, mean, covariances)
+        state = state.replace(free=jax.tree.map(np.add, state.free, moves), precisions=precisions)
+        moved = np.concatenate([x.ravel() for x in jax.tree.leaves(moves)])
+        noise_change = np.sqrt(np.mean(moved**2))
+        changes.append(np.sqrt(2 * abs(gain) / moved.size))
+    if not state.wide:
+        return state.replace(change=float(max(*changes, noise_change)))
+    known = state.rounds >= FEWEST_WIDE and noise_change < NOISE_KNOWN
+    return state.replace(wide=not known and state.rounds < MOST_WIDE)
 
 
-def default_draws(problem: Problem) -> int:
-    room = 4 * posterior.MOST_NUMBERS // max(posterior.stored_bytes(problem, 1), 1)
-    return int(np.clip(room, FEWEST_DRAWS, DRAWS))
+def _newton(
+    setup: Setup, state: Approximation, side: int, found: Expected
+) -> tuple[Approximation, float]:
+    """Move one side's lines. Also their full step's length, in standard deviations."""
+    problem, k, lines = setup.problem, state.mean.rank, state.mean.lines[side]
+    if not lines.size:
+        return state, 0.0
+    prior, added = line_priors(setup, state)[side], found.spread[..., :k] / state.overdispersion
+    precision = found.curvature / state.overdispersion + prior.precision
+    precision[:, :k, :k] += added
+    slope = found.slope / state.overdispersion + prior.slope(lines)
+    if not np.isfinite(slope).all():
+        raise InputError(
+            f"The objective is not finite in round {state.rounds}. Look for extreme values or "
+            "offsets, or rescale the table."
+        )
+    covariance = damped_inverse(precision, 1e-12)
+    step = -np.einsum("imr,ir->im", covariance, slope)
+    weight = None if side else problem.row_weight
+    length = np.sqrt(abs(np.average(np.mean(step * slope, axis=1), weights=weight)))
+
+    # A line that turns back has overshot, and takes less of its next steps.
+    turned = np.sum(state.steps[side] * slope, axis=1) > 0
+    rate = np.where(
+        turned, np.maximum(0.6 * state.rates[side], 0.05), np.minimum(1.3 * state.rates[side], 1)
+    )
+    curved = not all(family.quadratic for family in problem.families)
+    move = rate[:, None] * step
+    if curved:
+        move = _inside(setup, state, side, _within_reach(setup, state.mean, side, move))
+    share = (RELAXATION * rate if curved and state.rounds else np.ones(1))[:, None, None]
+    covariance = state.covariances[side] + share * (covariance - state.covariances[side])
+    return state.replace(
+        mean=_moved(state.mean, side, move),
+        covariances=_put(state.covariances, side, covariance),
+        steps=_put(state.steps, side, step),
+        rates=_put(state.rates, side, rate),
+        added=_put(state.added, side, added),
+    ), float(length)
 
 
-def _draw(
-    problem: Problem, mean: Factors, roots: Blocks, count: int, rng: np.random.Generator
-) -> Factors:
-    """Principal axes of independent draws, made a few at a time."""
-    dtype = posterior.draw_dtype(problem)
-    draws = jax.tree.map(lambda x: np.empty((count, *x.shape), dtype), mean)
-    batch = max(1, 2_000_000 // sum(x.size for x in jax.tree.leaves(mean)))
-    for start in range(0, count, batch):
-        size = min(batch, count - start)
-        noise: Any = [rng.standard_normal((size, *root.shape[:2])) for root in roots]
-        part = axes.principal_axes(problem, _shifted(mean, _scatter(roots, noise, mean.rank)))
-        for whole, piece in zip(jax.tree.leaves(draws), jax.tree.leaves(part), strict=True):
-            whole[start : start + size] = piece
-    return draws
+def _within_reach(setup: Setup, mean: Factors, side: int, move: np.ndarray) -> np.ndarray:
+    partner, units = mean.partners(setup.problem.terms)[side], setup.units[:, None]
+    partner = partner[setup.problem.row_weight > 0] if side else partner / units
+    reach = np.linalg.norm(move * np.abs(partner).max(axis=0), axis=1, keepdims=True)
+    return move / np.maximum(reach / (units if side else 1) / REACH, 1)
 
 
-def _draw_free(
-    free: np.ndarray, precisions: np.ndarray, count: int, rng: np.random.Generator
-) -> np.ndarray:
-    root = np.linalg.cholesky(np.linalg.inv(precisions))
-    return free + np.einsum("mij,smj->smi", root, rng.standard_normal((count, *free.shape)))
+def _inside(setup: Setup, state: Approximation, side: int, move: np.ndarray) -> np.ndarray:
+    """Halve each line's move until it stays well inside a bounded domain."""
+    for _ in range(50 * setup.problem.bounded):
+        further = _moved(state.mean, side, 1.5 * move)
+        slope = expected(setup.device, further, state.covariances, np.array(1.0))[side].slope
+        if not (outside := ~np.isfinite(slope).all(axis=1)).any():
+            break
+        move = np.where(outside[:, None], move / 2, move)
+    return move
+
+
+def _moved(mean: Factors, side: int, move: np.ndarray) -> Factors:
+    return Factors.of_lines(*_put(mean.lines, side, mean.lines[side] + move), mean.rank)
+
+
+def _put(pair: Pair, side: int, value: np.ndarray) -> Pair:
+    return (pair[0], value) if side else (value, pair[1])

@@ -24,7 +24,7 @@ Hessian = Callable[[np.ndarray], np.ndarray]
 EXTREMES = 8
 #: The third layer sees only a few draws, so it does not believe a curvature below this.
 SOFTEST = 0.1
-#: Up to this many parameters besides rows and columns join the dense correction.
+#: Up to this many dispersions join the dense correction.
 DENSE_REST = 160
 
 
@@ -114,8 +114,8 @@ def from_blocks(
         roots.append(np.moveaxis((vectors * values**0.5) @ vectors.mT, 0, -1).copy())
         inverse_roots.append(np.moveaxis((vectors * values**-0.5) @ vectors.mT, 0, -1).copy())
     rank = sum(len(root) * len(basis) for root, basis in zip(roots, bases, strict=True))
-    core = layout.k**2
-    rank += scales.size if scales.size - core <= DENSE_REST else core
+    always = layout.edges[4] - layout.edges[2]  # the core and the hyperparameters
+    rank += scales.size if scales.size - always <= DENSE_REST else always
     return Whitening(
         (roots[0], roots[1]), (inverse_roots[0], inverse_roots[1]), scales, bases,
         np.zeros((rank, rank)), np.zeros((EXTREMES, layout.edges[-1])), np.zeros(EXTREMES), layout,
@@ -123,7 +123,7 @@ def from_blocks(
 
 
 def with_scales(whitening: Whitening, hessian: Hessian) -> Whitening:
-    """Measure the dispersions' scales. They barely interact, so one product gives them all."""
+    """Measure the scales of hyperparameters and dispersions. They barely interact, so at once."""
     first = whitening.layout.k**2
     scales, direction = whitening.scales.copy(), np.zeros(whitening.layout.edges[-1])
     if scales.size > first:

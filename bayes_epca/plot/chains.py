@@ -31,7 +31,7 @@ def watched(estimator: Any, worst: int = 3) -> Any:
         f"Θ[{canvas.text(fit.encoding.rows[i], 16)}, {canvas.text(schema.labels[j], 16)}]"
         for i, j in zip(*convergence.sampled_cells(fit.problem.shape, seed), strict=True)
     ]
-    values = [found["singular values"], found["cells of Θ"]]
+    values = [fit.lengths(posterior.draws), found["cells of Θ"]]
     dispersions = outputs.dispersions(schema, fit.problem, posterior.draws.free)
     for name, (labels, draws) in dispersions.items():
         values.append(draws.reshape(len(draws), -1))

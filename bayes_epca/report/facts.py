@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_epca.checks import access, advice
-from bayes_epca.core.problem import Block
+from bayes_epca.core.data import Block
 from bayes_epca.data.table import some
 from bayes_epca.estimators.fitted import Fit
 

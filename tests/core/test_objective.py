@@ -7,7 +7,7 @@ from scipy.special import gammaln
 import bayes_epca as be
 from bayes_epca.core import exponential, sweep
 from bayes_epca.core.objective import curvature, objective, row_losses
-from bayes_epca.core.problem import Factors
+from bayes_epca.core.terms import Factors
 from bayes_epca.inference.device import cell_dtype, on_device
 from tests.simulate import planted
 

@@ -1,0 +1,109 @@
+"""A prior that pools coefficients over lines: they share a learned mean and a learned scale."""
+
+from typing import Any
+
+import numpy as np
+
+from bayes_epca._jax import Array, pytree, static
+
+#: Heavy tails are a mixture of normals that are these multiples of the scale, with weights that
+#: fall as the multiple squared. That is close to Student's t with two degrees of freedom.
+import os
+NU=float(os.environ.get('NU',2))
+MULTIPLES = 3.0 ** np.arange(5)
+
+
+@pytree
+class Pooled:
+    """m coefficients for each line, in groups that each have one scale.
+
+    A group is one covariate. The contrasts of a factor are shrunk together and alike, so its levels
+    are exchangeable. The hyperparameters are the m means, if they are learned, and then each
+    group's log scale, if that is.
+    """
+
+    centre: Array  # (1 or lines, m): the mean, or the centre of the learned mean's prior
+    widths: tuple[int, ...] = static()  # of the groups
+    scale: float = static()  # the scale, or the median of the learned scale's log-normal prior
+    #: Prior standard deviations of the mean and of the log scale. 0 holds either where it is.
+    mean_spread: float = static(0.0)
+    scale_spread: float = static(0.0)
+    #: No normal in the mixture is wider than the slab, so every moment of exp(η) is finite.
+    slab: float = static(np.inf)
+    floor: float = static(0.0)  # nor narrower than this
+    heavy: bool = static(False)
+
+    @property
+    def _means(self) -> int:
+        return self.centre.shape[1] * bool(self.mean_spread)
+
+    @property
+    def members(self) -> np.ndarray:
+        """(m, groups): 1 where a coefficient belongs to a group."""
+        return np.repeat(np.eye(len(self.widths)), self.widths, axis=0)
+
+    def start(self) -> np.ndarray:
+        """Hyperparameters that shrink little, so that a fit approaches its scales from above."""
+        scales = np.full(len(self.widths) * bool(self.scale_spread), np.log(self.scale))
+        return np.append(self.centre[0, : self._means], scales + self.scale_spread / 2)
+
+    def mean(self, hyper: Array) -> Array:
+        """(…, 1 or lines, m)."""
+        return hyper[..., None, : self._means] if self.mean_spread else self.centre
+
+    def variances(self, hyper: Array) -> Array:
+        """(…, groups, normals): of each normal in the mixture, the narrowest first."""
+        xp = hyper.__array_namespace__()
+        squares = xp.exp(2 * hyper[..., self._means :]) if self.scale_spread else self.scale**2
+        squares = (squares + self.floor**2) * xp.ones(len(self.widths))
+        multiples = MULTIPLES if self.heavy else MULTIPLES[:1]
+        return 1 / (1 / (squares[..., None] * multiples**2) + self.slab**-2)
+
+    def _mixture(self, squares: Array, sizes: Array, hyper: Array) -> tuple[Array, Array]:
+        """Each (line, group)'s log density, and each normal's share of it."""
+        xp, variances = squares.__array_namespace__(), self.variances(hyper)
+        dimensions = sizes[:, None] * np.array(self.widths)
+        logs = -(squares[..., None] / variances + dimensions[..., None] * xp.log(variances)) / 2
+        if not self.heavy:
+            return logs[..., 0], xp.ones_like(logs)
+        logs = logs - NU * np.log(MULTIPLES)
+        top = logs.max(axis=-1, keepdims=True)
+        parts = xp.exp(logs - top)
+        return top[..., 0] + xp.log(parts.sum(axis=-1)), parts / parts.sum(axis=-1, keepdims=True)
+
+    def log_density(self, squares: Array, sizes: Array, weight: Array, hyper: Array) -> Array:
+        """(groups,): of the coefficients and the hyperparameters together.
+
+        `squares` (lines, groups) are squared distances from the mean. A line counts `weight` times,
+        and has `sizes` dimensions for each coefficient: less than one in a softmax.
+        """
+        density = weight @ self._mixture(squares, sizes, hyper)[0]
+        if self.mean_spread:
+            away = (self.mean(hyper) - self.centre)[0] / self.mean_spread
+            density -= away**2 @ self.members / 2
+        if self.scale_spread:
+            density -= ((hyper[self._means :] - np.log(self.scale)) / self.scale_spread) ** 2 / 2
+        return density
+
+    def precision(self, squares: Array, sizes: Array, hyper: Array) -> Array:
+        """(lines, m): −2 times the density's derivative in `squares`."""
+        shares = self._mixture(squares, sizes, hyper)[1]
+        return (shares / self.variances(hyper)).sum(axis=-1) @ self.members.T
+
+    def learned(
+        self, away: np.ndarray, squares: np.ndarray, sizes: Any, weight: Any, hyper: np.ndarray
+    ) -> np.ndarray:
+        """Hyperparameters that raise the density, at the expected distances and their squares."""
+        mean, scales = hyper[: self._means], hyper[self._means :]
+        if self.scale_spread:
+            down, here, up = (
+                self.log_density(squares, sizes, weight, np.append(mean, scales + step))
+                for step in (-0.01, 0.0, 0.01)
+            )
+            slope, bend = (up - down) / 0.02, (2 * here - up - down) / 0.01**2
+            scales = scales + slope / np.maximum(bend, 2 * np.abs(slope) + 1e-6)
+        if self.mean_spread:
+            pull = (weight * (sizes == 1))[:, None] * self.precision(squares, sizes, hyper)
+            slope = np.sum(pull * away, axis=0) - (mean - self.centre[0]) / self.mean_spread**2
+            mean = mean + slope / (pull.sum(axis=0) + self.mean_spread**-2)
+        return np.append(mean, scales)
