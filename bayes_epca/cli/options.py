@@ -21,12 +21,12 @@ File = Annotated[
     ),
 ]
 Rank = Annotated[
-    float,
+    str,
     _model(
         "-k",
         "--components",
         metavar="K",
-        help="How many components, or a share of the deviance such as 0.9.",
+        help="How many components; auto, for those that stand clear of the noise; or a share of the deviance such as 0.9.",
     ),
 ]
 Force = Annotated[bool, _result("--force", help="Replace results that already exist.")]
@@ -118,7 +118,10 @@ class Model:
     ] = False
     epsilon: Annotated[
         float | None,
-        _model(metavar="X", help="The prior's weight in each cell. Automatic by default."),
+        _model(
+            metavar="X",
+            help="Fit the plain EPCA objective with this ε, in place of learned priors.",
+        ),
     ] = None
     mu0: Annotated[
         float | None, _model(metavar="X", help="The prior's mean. Automatic by default.")

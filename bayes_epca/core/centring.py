@@ -14,10 +14,8 @@ from bayes_epca._jax import Array, pytree
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors, Pair
 
-
-import os
 #: The sinh's rate, in units of the prior's scale.
-BEND = float(os.environ.get('BEND',0.6))
+BEND = 0.6
 
 
 @pytree
@@ -57,7 +55,9 @@ class Centring:
         if heavy.any():
             usual = scales[1] / problem.priors.levels.units[:, None]
             bend = (BEND * heavy * shares[1] + 1e-6) / usual
-        return Centring(self.regressions, shares, (targets[0], targets[1]), (scales[0], scales[1]), (None, bend))
+        return Centring(
+            self.regressions, shares, (targets[0], targets[1]), (scales[0], scales[1]), (None, bend)
+        )
 
     def _overlaps(self, problem: Problem, factors: Factors) -> Pair:
         """The part of scores · loadings that each side's coefficients could express instead."""

@@ -155,7 +155,10 @@ def add_objective(problem: Problem, factors: Factors, free: Free | None = None) 
         weight = block.weigh(problem.row_weight[:, None])
         cells = Cells(family_at(block, free and free[index]), eta, weight)
         numpyro.sample("X" if len(problem.blocks) == 1 else f"X_{index}", cells, obs=block.x)
-        prior += total(problem, prior_loss(problem, block, eta) + problem.priors.ceiling_loss(index, eta, block.offset))
+        prior += total(
+            problem,
+            prior_loss(problem, block, eta) + problem.priors.ceiling_loss(index, eta, block.offset),
+        )
     numpyro.factor("conjugate_prior", -prior)
 
 

@@ -201,7 +201,9 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         if setup.problem.priors.learned:
             setup = fitting.begin(setup, lambda: None)[0]
         ready = encoding.densified(setup.problem.with_terms(problem.terms), "The table")
-        return for_posterior(with_copies(ready)) if self._sampled else baseline.with_open_lines(ready)
+        return (
+            for_posterior(with_copies(ready)) if self._sampled else baseline.with_open_lines(ready)
+        )
 
     def _read_new(self, X: Any, layer: str | None = None, **sides: Any) -> tuple[Table, Sides]:
         table = self._fitted.encoding.schema.conform(as_table(X, layer), type(self).__name__)

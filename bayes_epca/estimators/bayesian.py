@@ -19,7 +19,6 @@ from bayes_epca.estimators.base import BaseEPCA
 from bayes_epca.estimators.fitted import SUMMARY_DRAWS, Fit
 from bayes_epca.estimators.point import EPCA
 from bayes_epca.inference import (
-    baseline,
     new_rows,
     posterior,
     scales,

@@ -109,7 +109,7 @@ class EPCA(BaseEPCA):
             (null, 2 * half_deviance), mode.converged, verdict,
             objective=half_deviance + prior, trace=mode.trace, raw=mode.raw if learned else None,
             penalty=penalty(setup.problem, mode.raw) / unit_of(setup.problem),
-            covariance_root=mode.covariance_root,
+            faded=setup.faded, covariance_root=mode.covariance_root,
         )  # fmt: skip
 
     def _place_with(self, fit: Fit, problem: Problem) -> Factors:

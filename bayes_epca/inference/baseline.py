@@ -13,6 +13,7 @@ from bayes_epca.inference.device import Held, put
 from bayes_epca.inference.mode import Descent
 from bayes_epca.priors import defaults
 from bayes_epca.priors.levels import Flat
+from bayes_epca.priors.normal import Normal
 
 #: Imaginary observations of the column's level in each cell. They keep empty lines finite.
 SMOOTHING = 1e-3
@@ -129,6 +130,23 @@ def fit_baseline(held: Held, smoothing: Smoothing) -> Factors:
     descent = Descent(smoothed, problem.padded(start))
     descent.run(1e-6 if single else 1e-13, 500)
     return dataclasses.replace(descent.factors, scores=pooled.scores, loadings=pooled.loadings)
+
+
+def at_learned_scales(held: Held, smoothing: Smoothing) -> Problem:
+    """The problem with its no-component model fitted again, under the covariates' held priors.
+
+    Otherwise μ0 would follow the noise in the covariates, and draw the fit after it.
+    """
+    problem, first = held.problem, held.problem.n_components + held.problem.intercept
+    assert problem.priors.held is not None
+    (rows, _), columns = (
+        defaults.vague(problem.terms, problem.priors.levels.units),
+        problem.priors.held[1],
+    )
+    covariate = np.arange(columns.mean.shape[1]) >= first
+    columns = Normal(columns.mean, columns.precision * np.outer(covariate, covariate))
+    fitted = fit_baseline(held.at(problem.with_priors(held=(rows, columns))), smoothing)
+    return problem.with_priors(baseline=fitted)
 
 
 def _independence(problem: Problem, levels: np.ndarray) -> Factors:

@@ -16,8 +16,8 @@ from bayes_epca.core.objective import Free, cell_mass, data_loss, family_at, tal
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.sweep import sweep, total
 from bayes_epca.core.terms import Factors
-from bayes_epca.inference.leverage import overlap, variances
 from bayes_epca.inference import mode
+from bayes_epca.inference.leverage import overlap, variances
 from bayes_epca.inference.mode import damped_inverse
 
 DIFFERENCE = 0.01

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from bayes_epca._jax import Array, compiled
 from bayes_epca.core.objective import cell_mass, data_loss, prior_loss
 from bayes_epca.core.problem import Problem
-from bayes_epca.core.sweep import sweep, total
+from bayes_epca.core.sweep import sweep
 from bayes_epca.core.terms import Factors, Pair
 from bayes_epca.families.moments import outer_products, quadratic_forms, weighted_grams
 from bayes_epca.families.special import slopes
+from bayes_epca.inference import overdispersion
 
 
 class Expected(NamedTuple):
@@ -24,20 +25,25 @@ class Expected(NamedTuple):
     spread: Array
 
 
+class Excess(NamedTuple):
+    sums: Array  # see `overdispersion.sums`
+    information: Array  # (d, 2): each column's, as its family says and after the discount
+
+
 @compiled
 def expected(
-    problem: Problem, mean: Factors, covariances: Pair, overdispersion: Array
-) -> tuple[Expected, Expected, Array]:
-    """For the rows and the columns; and the Pearson residuals' squares with their expected sum."""
+    problem: Problem, mean: Factors, covariances: Pair, noise: Array
+) -> tuple[Expected, Expected, Excess | None]:
+    """For the rows and the columns. `noise` is the over-dispersion to allow for, or None."""
     left, right = mean.sides(problem.terms)
     k, a = mean.rank, mean.rank + mean.row_coef.shape[1]
-    b, known = covariances[1].shape[-1], right[:, :a]
+    known = right[:, :a]
     moments = outer_products(known).at[:, :k, :k].add(covariances[1][:, :k, :k])
 
     def visit(chunk: Problem, per_row: tuple[Array, Array]) -> tuple[Any, Any]:
         rows, row_covariance = per_row
         partner = jnp.concatenate([rows[:, :k], rows[:, a:]], axis=1)
-        by_row, by_column, pearson = [], [], jnp.zeros(2)
+        by_row, by_column, totals, pearson = [], [], [], jnp.zeros(5)
         for block, eta in chunk.predictors(rows, right):
             family, dtype = block.family, eta.dtype
             own, covariance, moment = (
@@ -46,14 +52,26 @@ def expected(
             other, uncertain, weight = (
                 x.astype(dtype) for x in (partner, row_covariance, chunk.row_weight[:, None])
             )
-            variance = quadratic_forms(uncertain, moment)
-            variance += quadratic_forms(outer_products(other), covariance)
-            nodes, shares = family.nodes(eta, jnp.maximum(variance, 0))
+            variances = (
+                quadratic_forms(uncertain, moment),
+                quadratic_forms(outer_products(other), covariance),
+            )
+            nodes, shares = family.nodes(eta, jnp.maximum(variances[0] + variances[1], 0))
             slope = slopes(lambda x, b=block: data_loss(b, x) + prior_loss(chunk, b, x), nodes)
             slope, mass = (
                 jnp.tensordot(shares, slope, 1),
                 cell_mass(chunk, block, eta, jnp.zeros(())),
             )
+            if noise is not None:
+                information = mass * jnp.tensordot(shares, family.information(nodes), 1)
+                pearson += overdispersion.sums(
+                    chunk, slope, information, variances, noise.astype(dtype)
+                )
+                discount = 1 / overdispersion.factor(noise.astype(dtype), information)
+                slope, mass = slope * discount, mass * discount
+                totals.append(
+                    jnp.stack([weight[:, 0] @ x for x in (information, information * discount)], 1)
+                )
             bend = mass * jnp.tensordot(shares, family.cell_curvature(nodes), 1)
             if family.width > 1:
                 curvature = family.row_information(nodes[0], mass, own)
@@ -69,23 +87,12 @@ def expected(
                     jnp.tensordot(bend.T, weight[..., None] * uncertain[:, :k], 1),
                 )
             )
-            if family.may_overdisperse:
-                # A cell with next to no information counts for little, however surprising it is.
-                information = mass * jnp.tensordot(shares, family.information(nodes), 1)
-                scale = overdispersion.astype(dtype)
-                left_over = information * jnp.maximum(1 - information * variance / scale, 0)
-                parts = slope**2 / (information + scale), left_over / (information + scale)
-                pearson += jnp.stack([total(chunk, x) for x in jax.lax.optimization_barrier(parts)])
         columns = jax.tree.map(lambda *parts: chunk.whole(list(parts)), *by_column)
-        return jax.tree.map(lambda *parts: sum(parts), *by_row), (columns, pearson)
+        excess = Excess(pearson, chunk.whole(totals)) if totals else None
+        return jax.tree.map(lambda *parts: sum(parts), *by_row), (columns, excess)
 
-    rows, (columns, pearson) = sweep(visit, problem, (left, covariances[0]))
-    assert rows.spread.shape[-1] == b
-    return (
-        _with_spread(rows, mean.partners(problem.terms)[1]),
-        _with_spread(columns, known),
-        pearson,
-    )
+    rows, (columns, excess) = sweep(visit, problem, (left, covariances[0]))
+    return _with_spread(rows, mean.partners(problem.terms)[1]), _with_spread(columns, known), excess
 
 
 def _with_spread(found: Expected, own: Array) -> Expected:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors
-from bayes_epca.inference import axes, dispersions, exact, leverage, scales
+from bayes_epca.inference import axes, baseline, dispersions, exact, leverage, scales
 from bayes_epca.inference.deviances import deviance, has_common_scale, unit_of
 from bayes_epca.inference.device import SINGLE_PRECISION_CELLS, spread_rows
 from bayes_epca.inference.minimiser import DEFAULT_TOL, Tick
@@ -89,26 +89,31 @@ def fit_mode(
     """
     mode, problem = _fit(setup, tol, max_iter, tick, start), setup.problem
     k, curved = problem.n_components, not all(family.quadratic for family in problem.families)
-    if not (problem.priors.learned and k and curved and problem.intercept and mode.converged) or problem.bounded:
+    if (
+        not (
+            problem.priors.learned
+            and k > mode.setup.faded
+            and curved
+            and problem.intercept
+            and mode.converged
+        )
+        or problem.bounded
+    ):
         return mode
     if np.prod(problem.shape) >= scales.COSTLY_CELLS and _plainly_better(mode):
         return mode
-
-    def with_live(live: int) -> Mode:
-        keeper = setup.keeper.within(f"{live} components")
-        return _fit(dataclasses.replace(setup, faded=k - live, keeper=keeper), tol, max_iter, tick)
 
     def losses(fit: Mode) -> np.ndarray:
         device = fit.setup.device
         covariances = tuple(map(damped_inverse, precisions(device, fit.raw)))
         return leverage.left_out_losses(device, fit.raw, covariances, null.setup.problem.free)
 
-    null, live = with_live(0), k
+    null = _fit(setup.with_live(0), tol, max_iter, tick)
     others = losses(null)
     while not leverage.clearly_lower(losses(mode), others, problem.row_weight):
-        if not (live := 2 * live // 3):
+        if not (live := 2 * (k - mode.setup.faded) // 3):
             return null
-        mode = with_live(live)
+        mode = _fit(setup.with_live(live), tol, max_iter, tick)
     return mode
 
 
@@ -119,7 +124,9 @@ def _plainly_better(mode: Mode) -> bool:
     return null - fitted > PLAINLY * problem.parameters * fitted / problem.observed
 
 
-def _fit(setup: Setup, tol: float | None, max_iter: int, tick: Tick, start: Factors | None = None) -> Mode:
+def _fit(
+    setup: Setup, tol: float | None, max_iter: int, tick: Tick, start: Factors | None = None
+) -> Mode:
     problem, trace, root = setup.problem, list[float](), None
     closed = exact.applies(problem) and not problem.priors.learned
     if closed and (found := exact.by_covariance(problem)):
@@ -163,9 +170,13 @@ def begin(setup: Setup, tick: Tick) -> tuple[Setup, Factors, np.ndarray | None]:
     if problem.priors.learned:
         found = scales.learn(part, start, tick)
         part, start, root = part.at(found.problem), found.start, found.covariance_root
-        priors = found.problem.priors
+        priors, setup = found.problem.priors, dataclasses.replace(setup, faded=found.faded)
         problem = problem.at_dispersions(found.problem.free)
-        setup = setup.at(problem.with_priors(levels=priors.levels, held=priors.held, epsilon=priors.epsilon))
+        setup = setup.at(
+            problem.with_priors(levels=priors.levels, held=priors.held, epsilon=priors.epsilon)
+        )
+        if problem.terms.rows.widths:
+            setup = setup.at(baseline.at_learned_scales(setup, setup.smoothing))
     if not tall:
         return setup, start, root
     descent = Descent(part.device, start)

@@ -14,6 +14,9 @@ from bayes_epca.core.terms import Factors, Pair
 from bayes_epca.families.moments import outer_products, quadratic_forms
 from bayes_epca.families.special import slopes
 
+#: A gain is clear when it is this many times its standard error.
+STANDARD_ERRORS = 2
+
 
 def variances(chunk: Problem, block: Block, left: Array, right: Array, covariances: Pair) -> Pair:
     """(n, m) each: the variance of η that comes from its row, and from its column."""
@@ -63,9 +66,13 @@ def left_out_losses(problem: Problem, factors: Factors, covariances: Pair, judge
 
 
 def clearly_lower(losses: np.ndarray, others: np.ndarray, weight: np.ndarray) -> bool:
-    """Whether the rows' total loss is below another by more than its standard error."""
+    """Whether the rows' total loss is below another, and by more than chance.
+
+    One row of huge counts can hold most of a gain, and so most of its standard error. The gains'
+    signed roots are therefore tested too.
+    """
     gains = np.where(weight > 0, others - losses, 0)
-    mean = np.average(gains, weights=weight)
-    return bool(mean * weight.sum() > Z * np.sqrt(weight @ (gains - mean) ** 2))
-import os
-Z=float(os.environ.get("Z",1))
+    both = np.stack([gains, np.sign(gains) * np.sqrt(np.abs(gains))], axis=1)
+    totals = weight @ both
+    errors = np.sqrt(weight @ (both - totals / weight.sum()) ** 2)
+    return bool(totals[0] > 0 and np.any(totals > STANDARD_ERRORS * errors))

@@ -49,7 +49,10 @@ def row_posterior(
     k, size = factors.rank, factors.rank + problem.column_design.shape[1]
     chosen, mean = np.zeros((len(draws), n, size)), np.zeros((n, size))
     problem = with_open_lines(problem.replace(row_weight=np.ones(n)))
-    roots, count_of_rows = draws.score_roots(weight), max(weight.sum() - problem.intercept, 1)
+    roots, count_of_rows = (
+        draws.score_roots(weight),
+        max(weight.sum() - problem.row_design.shape[1], 1),
+    )
     covariances = roots.mT.astype(float) @ roots / count_of_rows
     half = scipy.stats.multivariate_t(np.zeros(max(size, 1)), df=TAILS).rvs(
         (len(draws), PROPOSALS // 2), rng

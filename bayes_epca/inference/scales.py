@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 
-from bayes_epca.core.data import Block
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors
-from bayes_epca.inference import variational
+from bayes_epca.inference import axes, overdispersion, variational
 from bayes_epca.inference.minimiser import Tick
 from bayes_epca.inference.setup import Setup
 from bayes_epca.inference.variational import Approximation
@@ -20,6 +18,8 @@ COSTLY_CELLS, SHRINKAGE_KNOWN = 500_000, 0.01
 FIRST_RANK, LAST_RANK = 10, 80
 #: How far past the longest component of pure noise a real one stands, in standard errors.
 MARGIN = 1.0
+#: A component with less than this share of the least detectable strength is fading to zero.
+FADING = 0.5
 #: The mode's ε is this share of the mean variance of a cell of Θ, up to a limit.
 EPSILON_RATE, MOST_EPSILON = 0.25, 0.1
 
@@ -28,27 +28,21 @@ EPSILON_RATE, MOST_EPSILON = 0.25, 0.1
 class Scales:
     problem: Problem  # with its priors held
     start: Factors
+    faded: int  # how many of the last components are held at zero
     #: (k, d) R, where RᵀR is the covariance between columns that the components give.
     covariance_root: np.ndarray
 
 
-def _whole(block: Block) -> bool:
-    return block.family.discrete and block.whole
-
-
 def _approximate(setup: Setup, start: Factors, tick: Tick) -> Approximation:
-    problem, least = setup.problem, None
-    if all(family.may_overdisperse for family in problem.families):
-        # Only whole counts have a natural unit, which sets a floor under their noise.
-        least = 1.0 if all(map(_whole, problem.blocks)) else 1e-12
+    problem, overdispersed = setup.problem, overdispersion.applies(setup.problem)
 
     def enough(old: Approximation, new: Approximation) -> bool:
         moved = np.abs(_kept_shares(problem, new) - _kept_shares(problem, old)).max(initial=0)
-        return bool(moved < SHRINKAGE_KNOWN)
+        return bool(moved < SHRINKAGE_KNOWN and new.noise_change < variational.NOISE_KNOWN)
 
     if np.prod(problem.shape) < COSTLY_CELLS:
-        return variational.fit(setup, start, tick, least)
-    return variational.fit(setup, start, tick, least, enough)
+        return variational.fit(setup, start, tick, overdispersed)
+    return variational.fit(setup, start, tick, overdispersed, enough)
 
 
 def _kept_shares(problem: Problem, state: Approximation) -> np.ndarray:
@@ -61,12 +55,16 @@ def _kept_shares(problem: Problem, state: Approximation) -> np.ndarray:
 
 
 def learn(setup: Setup, start: Factors, tick: Tick) -> Scales:
-    state = _approximate(setup, start, tick)
-    setup, k = setup.at(state.applied(setup.problem)), start.rank
-    covariance = state.grams(setup.problem)[0] / setup.problem.row_weight.sum()
-    root = np.linalg.cholesky(covariance + 1e-300 * np.eye(k)).T @ state.mean.loadings
+    """A component that fades is held at zero, or the mode could revive it, and the rest are refitted."""
+    state, k = _approximate(setup, start, tick), start.rank
+    state = state.principal(setup.problem)
+    live = int(np.sum(np.cumprod(_strengths(setup.problem, state) > FADING)))
+    if live < k - setup.faded:
+        fewer = setup.with_live(live)
+        return learn(fewer, axes.turn(state.mean, np.diag(1.0 * (np.arange(k) < live))), tick)
+    setup = setup.at(state.applied(setup.problem))
     problem = held(setup, state).with_priors(epsilon=np.array(_epsilon(setup, state)))
-    return Scales(problem, state.mean, root)
+    return Scales(problem, state.mean, setup.faded, state.mean.loadings)
 
 
 def held(setup: Setup, state: Approximation) -> Problem:
@@ -79,12 +77,17 @@ def held(setup: Setup, state: Approximation) -> Problem:
     problem, k, normals = setup.problem, state.mean.rank, []
     if not problem.priors.learned:
         return problem
+    factors = np.ones((2, 1, 1, 1))
+    if state.information is not None:  # the mode's likelihood is not discounted
+        whole = state.information.sum(axis=0, keepdims=True)
+        both = whole, state.information + 1e-6 * whole / problem.shape[1]
+        factors = [(x[:, 0] / x[:, 1])[:, None, None] for x in both]
     by_row = np.average(state.added[0], axis=0, weights=problem.row_weight)[None]
     priors = variational.line_priors(setup, state)
-    for normal, added in zip(priors, (by_row, state.added[1]), strict=True):
+    for normal, added, factor in zip(priors, (by_row, state.added[1]), factors, strict=True):
         precision = normal.precision.copy()
         precision[:, :k, :k] += (added + added.mT) / 2
-        normals.append(Normal(normal.mean, state.overdispersion * precision))
+        normals.append(Normal(normal.mean, factor * precision))
     return problem.with_priors(held=tuple(normals))
 
 
@@ -97,29 +100,42 @@ def _epsilon(setup: Setup, state: Approximation) -> float:
     problem, weight = setup.problem, setup.problem.row_weight
     of_rows, of_columns = state.mean.partners(problem.terms)
     of_rows, squares = of_rows / setup.units[:, None], setup.units[:, None, None] ** 2
-    rows = np.average(state.covariances[0], axis=0, weights=weight) * (of_rows.T @ of_rows) / len(of_rows)
-    columns = np.mean(state.covariances[1] / squares, axis=0) * ((of_columns.T * weight) @ of_columns) / weight.sum()
+    rows = (
+        np.average(state.covariances[0], axis=0, weights=weight)
+        * (of_rows.T @ of_rows)
+        / len(of_rows)
+    )
+    columns = (
+        np.mean(state.covariances[1] / squares, axis=0)
+        * ((of_columns.T * weight) @ of_columns)
+        / weight.sum()
+    )
     share = min(problem.observed_share, 1.0)
-    return max(share * min(EPSILON_RATE * (rows.sum() + columns.sum()), MOST_EPSILON), float(problem.epsilon))
+    return max(
+        share * min(EPSILON_RATE * (rows.sum() + columns.sum()), MOST_EPSILON),
+        float(problem.epsilon),
+    )
+
+
+def _strengths(problem: Problem, state: Approximation) -> np.ndarray:
+    """(k,): each principal component's squared length over √(n d), the least that can be detected.
+
+    Lengths are in standard errors of a cell. They follow from how far the means of the scores, and
+    of the loadings, stand out from their own uncertainty.
+    """
+    k, (n, d) = state.mean.rank, problem.priors.sizes(problem.setting)
+    rows, columns = (
+        lines[:, :k] ** 2 / np.einsum("imm->im", covariance)[:, :k]
+        for lines, covariance in zip(state.mean.lines, state.covariances, strict=True)
+    )
+    return np.sqrt((problem.row_weight @ rows) * columns.sum(axis=0) / (n * d))
 
 
 def clearances(problem: Problem, state: Approximation) -> np.ndarray:
-    """(k,): how far each component's length stands past √n + √d, the longest of pure noise.
-
-    Lengths are in standard errors of a cell. They follow from how well the means of the scores,
-    and of the loadings, stand out from their own uncertainty.
-    """
-    k, grams = state.mean.rank, state.grams(problem)
-    frame = scipy.linalg.eigh(grams[0] @ grams[1] @ grams[0], grams[0])[1]
-    sides = zip(state.mean.lines, state.covariances, (frame, np.linalg.inv(frame).T), strict=True)
-    odds = [
-        (lines[:, :k] @ turn) ** 2 / np.einsum("ab,iac,cb->ib", turn, covariance[:, :k, :k], turn)
-        for lines, covariance, turn in sides
-    ]
+    """(k,): how far each component, with the noise along it, stands past √n + √d, as noise can."""
     n, d = problem.priors.sizes(problem.setting)
-    signal = np.sqrt((problem.row_weight @ odds[0]) * odds[1].sum(axis=0))
-    signal = np.maximum(signal, np.sqrt(n * d))
-    return np.sort(np.sqrt((signal + n) * (signal + d) / signal) - np.sqrt(n) - np.sqrt(d))[::-1]
+    signal = np.maximum(_strengths(problem, state.principal(problem)), 1) * np.sqrt(n * d)
+    return np.sqrt((signal + n) * (signal + d) / signal) - np.sqrt(n) - np.sqrt(d)
 
 
 def rank(setup: Setup, most: int, tick: Tick) -> int:

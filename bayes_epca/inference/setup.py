@@ -18,9 +18,6 @@ from bayes_epca.priors.joint import Priors
 FEWEST_POOLED = 3
 #: The ceiling on a count's mean, as a multiple of the largest count.
 HEADROOM = 3.0
-import os
-
-EPS = float(os.environ.get("EPS", 0))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +34,11 @@ class Setup(Held):
 
     def at_rank(self, rank: int) -> "Setup":
         return self.at(baseline.with_vague_priors(self.problem.at_rank(rank)))
+
+    def with_live(self, live: int) -> "Setup":
+        """With all but the first `live` components held at zero."""
+        keeper = self.keeper.within(f"{live} components")
+        return dataclasses.replace(self, faded=self.problem.n_components - live, keeper=keeper)
 
     def of_rows(self, chosen: np.ndarray) -> "Setup":
         """Some rows, weighted to stand for them all."""
@@ -55,9 +57,8 @@ class Setup(Held):
 
 def default_epsilon(problem: Problem) -> float:
     """One imaginary observation in a complete table, shared among its cells."""
-    return min(problem.observed_share, 1.0) * (
-        EPS or 1 / (float(problem.row_weight.sum()) * problem.shape[1])
-    )
+    cells = float(problem.row_weight.sum()) * problem.shape[1]
+    return min(problem.observed_share, 1.0) / cells
 
 
 def set_up(problem: Problem, epsilon: float | None, seed: int, sampled: bool = False) -> Setup:

@@ -12,11 +12,12 @@ from dataclasses import dataclass
 
 import jax
 import numpy as np
+import scipy.linalg
 
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors, Pair
 from bayes_epca.errors import InputError
-from bayes_epca.inference import dispersions, shifts
+from bayes_epca.inference import dispersions, overdispersion, shifts
 from bayes_epca.inference.expectations import Expected, expected
 from bayes_epca.inference.minimiser import Tick
 from bayes_epca.inference.mode import damped_inverse
@@ -24,7 +25,7 @@ from bayes_epca.inference.setup import Setup
 from bayes_epca.priors.joint import Normals
 
 #: The fit has settled when a round moves the lines by less than this many standard deviations.
-SETTLED, MOST_ROUNDS = 0.01, 500
+SETTLED, MOST_ROUNDS = 0.005, 500
 #: The same for a fit that only starts the sampler.
 ROUGH, ROUGH_ROUNDS = 0.03, 100
 #: A component that has faded stays so. The first rounds therefore hold its prior wide: at least
@@ -46,17 +47,19 @@ class Approximation:
     covariances: Pair  # (n, k + q, k + q) and (d, k + p, k + p)
     free: tuple  # the dispersions
     hyper: np.ndarray
-    #: The factor by which the cells vary more than their family says, if that is being estimated.
-    overdispersion: float
     #: Each line's last Newton step, and the share of the next that it takes.
     steps: Pair
     rates: Pair
     #: (lines, k, k): the precision that the partners' uncertainty adds to each line's components.
     added: Pair
     precisions: tuple = ()  # of the dispersions
+    #: The over-dispersion (φ, α) if it is being estimated, and `Excess.information`.
+    noise: np.ndarray | None = None
+    information: np.ndarray | None = None
     rounds: int = 0
     wide: bool = True
     change: float = np.inf  # in the last round, in standard deviations
+    noise_change: float = np.inf  # and on the log scale, of the dispersions or over-dispersion
 
     @classmethod
     def at(cls, problem: Problem, start: Factors) -> "Approximation":
@@ -72,7 +75,6 @@ class Approximation:
             jax.tree.map(lambda x: np.zeros((*x.shape, x.shape[1])), lines),
             problem.free,
             problem.priors.levels.hyper,
-            1.0,
             jax.tree.map(np.zeros_like, lines),
             jax.tree.map(lambda x: np.ones(len(x)), lines),
             jax.tree.map(lambda x: np.zeros((len(x), k, k)), lines),
@@ -94,6 +96,23 @@ class Approximation:
         rows, columns = (np.einsum("imm->im", side)[:, k:] for side in self.covariances)
         return self.mean.coefs, (rows, columns)
 
+    def principal(self, problem: Problem) -> "Approximation":
+        """With uncorrelated scores of unit variance and uncorrelated loadings, the largest first."""
+        k, (scores, loadings) = self.mean.rank, self.grams(problem)
+        root = np.linalg.cholesky(scores / problem.row_weight.sum())
+        frame = root @ np.linalg.eigh(root.T @ loadings @ root)[1][:, ::-1]
+        turns = np.linalg.inv(frame), frame.T
+        changes = [
+            scipy.linalg.block_diag(turn, np.eye(x.shape[1] - k))
+            for turn, x in zip(turns, self.mean.lines, strict=True)
+        ]
+        rows, columns = (x @ change.T for x, change in zip(self.mean.lines, changes, strict=True))
+        return self.replace(
+            mean=Factors.of_lines(rows, columns, k),
+            covariances=tuple(c @ x @ c.T for x, c in zip(self.covariances, changes, strict=True)),
+            added=tuple(t @ x @ t.T for x, t in zip(self.added, turns[::-1], strict=True)),
+        )
+
     def grams(self, problem: Problem) -> Pair:
         k = self.mean.rank
         spreads = self.covariances[0][:, :k, :k], self.covariances[1][:, :k, :k]
@@ -102,14 +121,18 @@ class Approximation:
 
 def line_priors(setup: Setup, state: Approximation) -> Normals:
     """The prior of each row's and each column's parameters, at the scales learned so far."""
-    problem, k, squares = state.applied(setup.problem), state.mean.rank, setup.units[:, None, None] ** 2
+    problem, k, squares = (
+        state.applied(setup.problem),
+        state.mean.rank,
+        setup.units[:, None, None] ** 2,
+    )
     live = k - setup.faded
     if state.wide:
         components = np.eye(live), live * np.eye(live) / squares
     else:
         grams = state.grams(problem)
         grams = grams[0][:live, :live], grams[1][:live, :live]
-        components = problem.priors.component_precisions(problem.setting, grams)
+        components = problem.priors.component_precisions(problem.setting, grams, setup.sampled)
     faded = FADED * np.diag(np.arange(k) >= live)
     components = (
         np.pad(components[0], (0, setup.faded)) + faded,
@@ -123,17 +146,21 @@ def fit(
     setup: Setup,
     start: Factors,
     tick: Tick,
-    least_overdispersion: float | None = None,
+    overdispersed: bool = False,
     enough: Callable[[Approximation, Approximation], bool] = lambda old, new: False,
 ) -> Approximation:
     """Take rounds until the fit settles, or until the last two states are `enough`.
 
-    Given its least value, the over-dispersion is estimated too, and divides the log likelihood.
+    If the table may be `overdispersed`, that is estimated too, and discounts the likelihood.
     """
     stage = f"variational fit at rank {start.rank}"
-    state = setup.keeper.recall(stage) or Approximation.at(setup.problem, start)
+    state, least = Approximation.at(setup.problem, start), 1.0
+    if overdispersed:
+        least = overdispersion.least_factor(setup.problem)
+        state = state.replace(noise=overdispersion.first(setup.problem, least))
+    state = setup.keeper.recall(stage) or state
     while state.change >= SETTLED and state.rounds < MOST_ROUNDS:
-        old, state = state, _round(setup, state, least_overdispersion)
+        old, state = state, _round(setup, state, least)
         tick()
         if not old.wide and enough(old, state):
             state = state.replace(change=0.0)
@@ -147,7 +174,7 @@ def approximate(setup: Setup, tick: Tick, rough: bool) -> tuple[Setup, Approxima
     def enough(old: Approximation, new: Approximation) -> bool:
         return rough and (new.change < ROUGH or new.rounds >= ROUGH_ROUNDS)
 
-    state = fit(setup, setup.start(), tick, None, enough)
+    state = fit(setup, setup.start(), tick, enough=enough)
     setup = setup.at(state.applied(setup.problem))
     if (wider := setup.widened()) is setup:
         return setup, state
@@ -156,13 +183,11 @@ def approximate(setup: Setup, tick: Tick, rough: bool) -> tuple[Setup, Approxima
     )
 
 
-def _round(setup: Setup, state: Approximation, least: float | None) -> Approximation:
+def _round(setup: Setup, state: Approximation, least: float) -> Approximation:
     setup, changes = setup.at(state.applied(setup.problem)), []
     problem = setup.problem
     for side in (1, 0):
-        *found, pearson = expected(
-            setup.device, state.mean, state.covariances, np.array(state.overdispersion)
-        )
+        *found, excess = expected(setup.device, state.mean, state.covariances, state.noise)
         state, change = _newton(setup, state, side, found[side])
         changes.append(change)
     mean, covariances = shifts.settled(
@@ -174,16 +199,18 @@ def _round(setup: Setup, state: Approximation, least: float | None) -> Approxima
     )
 
     noise_change = 0.0
-    if least is not None and pearson[1] > 0:
-        ratio = float(np.clip(pearson[0] / pearson[1], least, np.inf))
-        noise_change = abs(np.log(ratio / state.overdispersion))
-        state = state.replace(overdispersion=ratio)
+    if excess is not None:
+        noise, noise_change = overdispersion.estimate(
+            problem, excess.sums, state.noise, least, state.wide
+        )
+        state = state.replace(noise=noise, information=excess.information)
     if jax.tree.leaves(state.free):
         moves, gain, precisions = dispersions.newton_step(setup.device, mean, covariances)
         state = state.replace(free=jax.tree.map(np.add, state.free, moves), precisions=precisions)
         moved = np.concatenate([x.ravel() for x in jax.tree.leaves(moves)])
         noise_change = np.sqrt(np.mean(moved**2))
         changes.append(np.sqrt(2 * abs(gain) / moved.size))
+    state = state.replace(noise_change=float(noise_change))
     if not state.wide:
         return state.replace(change=float(max(*changes, noise_change)))
     known = state.rounds >= FEWEST_WIDE and noise_change < NOISE_KNOWN
@@ -197,10 +224,10 @@ def _newton(
     problem, k, lines = setup.problem, state.mean.rank, state.mean.lines[side]
     if not lines.size:
         return state, 0.0
-    prior, added = line_priors(setup, state)[side], found.spread[..., :k] / state.overdispersion
-    precision = found.curvature / state.overdispersion + prior.precision
+    prior, added = line_priors(setup, state)[side], found.spread[..., :k]
+    precision = found.curvature + prior.precision
     precision[:, :k, :k] += added
-    slope = found.slope / state.overdispersion + prior.slope(lines)
+    slope = found.slope + prior.slope(lines)
     if not np.isfinite(slope).all():
         raise InputError(
             f"The objective is not finite in round {state.rounds}. Look for extreme values or "
@@ -242,7 +269,7 @@ def _inside(setup: Setup, state: Approximation, side: int, move: np.ndarray) -> 
     """Halve each line's move until it stays well inside a bounded domain."""
     for _ in range(50 * setup.problem.bounded):
         further = _moved(state.mean, side, 1.5 * move)
-        slope = expected(setup.device, further, state.covariances, np.array(1.0))[side].slope
+        slope = expected(setup.device, further, state.covariances, state.noise)[side].slope
         if not (outside := ~np.isfinite(slope).all(axis=1)).any():
             break
         move = np.where(outside[:, None], move / 2, move)

@@ -16,6 +16,8 @@ from bayes_epca.inference.variational import Approximation
 FEWEST_DRAWS, DRAWS = 100, 1000
 #: This many draws start the sampler.
 START_DRAWS = 48
+#: A fit has converged if its last round moved it by less than this.
+PASS_CHANGE = 0.02
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Settling:
 
     @property
     def passed(self) -> bool:
-        return self.change < 2 * variational.SETTLED
+        return self.change < PASS_CHANGE
 
     def verdict(self) -> str:
         moved = f"the last moved the parameters by {self.change:.3f} of their standard deviation"

@@ -11,6 +11,7 @@ from bayes_epca.data.table import some
 from bayes_epca.errors import InputError
 from bayes_epca.estimators import outputs
 from bayes_epca.estimators.fitted import Fit
+from bayes_epca.families import Ordinal
 from bayes_epca.plot import canvas
 
 MOST_POINTS, MOST_DRAWS, BINS = 5000, 50, 12
@@ -68,8 +69,12 @@ def _pairs(fit: Fit, name: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
     both, schema, quadratic = np.full((2, *problem.shape), np.nan), fit.encoding.schema, False
     for at, index, block, eta, weight in access.slabs(problem, draws):
         if block.family.name == name:
-            pair = np.stack([access.expected(block, eta).mean(axis=0), block.x])
-            pair = schema.means(schema.groups[index], pair)
+            group = schema.groups[index]
+            pair = schema.means(
+                group, np.stack([access.expected(block, eta).mean(axis=0), block.x])
+            )
+            if isinstance(block.family, Ordinal):
+                pair[0] = schema.expected(group, block.family, eta).mean(axis=0)
             both[:, at, block.columns] = np.where(weight > 0, pair, np.nan)
             quadratic = block.family.quadratic
     if quadratic:

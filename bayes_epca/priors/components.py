@@ -15,8 +15,6 @@ from bayes_epca.core.terms import Pair
 
 #: The prior scale of the components' root mean square, in units of the link.
 SIZE = 3.0
-import os
-ARD=int(os.environ.get('ARD',0))
 
 
 def log_size(grams: Pair, sizes: Pair) -> Array:
@@ -24,10 +22,12 @@ def log_size(grams: Pair, sizes: Pair) -> Array:
     return -(grams[0] * grams[1]).sum() / (2 * sizes[0] * sizes[1] * SIZE**2)
 
 
-def precisions(grams: Pair, sizes: Pair, proper: bool) -> Pair:
+def precisions(grams: Pair, sizes: Pair, proper: bool, integrated: bool) -> Pair:
     """The (k, k) precisions of a row's scores and a column's loadings, given all the others.
 
-    Each is −2 times the density's derivative with respect to its own side's Gram matrix.
+    Each is −2 times the density's derivative with respect to its own side's Gram matrix. A point
+    estimate takes the likeliest covariances, and does not have them `integrated` out. A surplus
+    component's scale then falls to zero.
     """
     xp, found = grams[0].__array_namespace__(), []
     for gram, other, size in zip(grams, grams[::-1], sizes, strict=True):
@@ -35,5 +35,5 @@ def precisions(grams: Pair, sizes: Pair, proper: bool) -> Pair:
         outer = lengths[:, None] * lengths
         inverse = xp.linalg.inv(gram / outer + 1e-12 * xp.eye(len(gram))) / outer
         bound = proper * other / (sizes[0] * sizes[1] * SIZE**2)
-        found.append(xp.maximum(size - len(gram) * (1 - ARD), 1) * inverse + bound)
+        found.append(xp.maximum(size - integrated * len(gram), 1) * inverse + bound)
     return found[0], found[1]

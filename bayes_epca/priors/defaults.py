@@ -42,9 +42,7 @@ def learned(terms: Terms, baseline: Factors, units: np.ndarray, pools: list[np.n
 
 def _effects(design: Regressors, own_mean: bool, heavy: bool) -> Pooled:
     centre = np.zeros((1, sum(design.widths)))
-    return Pooled(
-        centre, design.widths, 0.25, own_mean * EFFECT_SLAB, 1.5, EFFECT_SLAB, heavy=heavy
-    )
+    return Pooled(centre, design.widths, 0.1, own_mean * EFFECT_SLAB, 1.5, EFFECT_SLAB, heavy=heavy)
 
 
 def _term(prior: Pooled, lines: np.ndarray, side: int, first: int) -> Term:

@@ -77,7 +77,7 @@ class Priors:
         )
         return rows, columns
 
-    def component_precisions(self, setting: Setting, grams: Pair) -> Pair:
+    def component_precisions(self, setting: Setting, grams: Pair, integrated: bool) -> Pair:
         """(k, k) for every row's scores, and (d, k, k) for each column's loadings."""
-        rows, columns = components.precisions(grams, self.sizes(setting), self.learned)
+        rows, columns = components.precisions(grams, self.sizes(setting), self.learned, integrated)
         return rows, columns / self.levels.units[:, None, None] ** 2

@@ -1,15 +1,13 @@
 """A prior that pools coefficients over lines: they share a learned mean and a learned scale."""
 
+#: Heavy tails are a mixture of normals that are these multiples of the scale, with weights that
+#: fall as the multiple squared. That is close to Student's t with two degrees of freedom.
 from typing import Any
 
 import numpy as np
 
 from bayes_epca._jax import Array, pytree, static
 
-#: Heavy tails are a mixture of normals that are these multiples of the scale, with weights that
-#: fall as the multiple squared. That is close to Student's t with two degrees of freedom.
-import os
-NU=float(os.environ.get('NU',2))
 MULTIPLES = 3.0 ** np.arange(5)
 
 
@@ -45,7 +43,7 @@ class Pooled:
     def start(self) -> np.ndarray:
         """Hyperparameters that shrink little, so that a fit approaches its scales from above."""
         scales = np.full(len(self.widths) * bool(self.scale_spread), np.log(self.scale))
-        return np.append(self.centre[0, : self._means], scales + self.scale_spread / 2)
+        return np.append(self.centre[0, : self._means], scales + self.scale_spread)
 
     def mean(self, hyper: Array) -> Array:
         """(…, 1 or lines, m)."""
@@ -66,7 +64,7 @@ class Pooled:
         logs = -(squares[..., None] / variances + dimensions[..., None] * xp.log(variances)) / 2
         if not self.heavy:
             return logs[..., 0], xp.ones_like(logs)
-        logs = logs - NU * np.log(MULTIPLES)
+        logs = logs - 2 * np.log(MULTIPLES)
         top = logs.max(axis=-1, keepdims=True)
         parts = xp.exp(logs - top)
         return top[..., 0] + xp.log(parts.sum(axis=-1)), parts / parts.sum(axis=-1, keepdims=True)

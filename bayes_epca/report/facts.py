@@ -52,6 +52,9 @@ def model(estimator: Any) -> dict[str, str]:
         "Constant": f"{counted(len(constant), 'column')} with one value or none: {some(constant)}"
         * bool(len(constant)),
         "ε": f"{estimator.epsilon_:.3g}" + " (automatic)" * isinstance(estimator.epsilon, str),
+        "Learned scales": "; ".join(
+            f"{name} {number(scale)}" for name, scale in estimator.prior_scales_[fit.point.rank :].items()
+        ),
         "μ0": "the mean under the model with no components"
         if isinstance(estimator.mu0, str)
         else _span(estimator.mu0_),
@@ -119,7 +122,9 @@ def cautions(estimator: Any) -> list[str]:
 
 
 def _about_axes(estimator: Any, fit: Fit) -> list[str]:
-    if fit.posterior is None or not fit.point.rank:
+    if fit.posterior is None:
+        return _about_faded(estimator, fit)
+    if not fit.point.rank:
         return []
     table, sentences = estimator.component_table(), []
     if weak := list(table.index[~table["distinct_from_noise"]]):
@@ -142,6 +147,16 @@ def _about_axes(estimator: Any, fit: Fit) -> list[str]:
         )
     doubt = " This is tentative until the sampler converges." * (not fit.converged)
     return [sentence + doubt for sentence in sentences]
+
+
+def _about_faded(estimator: Any, fit: Fit) -> list[str]:
+    if not fit.faded or fit.rotation_name:
+        return []
+    names = estimator.component_labels_[-fit.faded :]
+    return [
+        f"{_listed(names)} faded to zero: the table does not support {'it' if len(names) == 1 else 'them'} "
+        "in a point estimate. Use fewer components, or the posterior, which can use weaker ones."
+    ]
 
 
 def _listed(names: list[str]) -> str:
