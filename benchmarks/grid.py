@@ -48,7 +48,9 @@ def main(seed, kinds):
     columns = ["kind", "n", "d", "signal", "rank", "missing", "gain", "converged"]
     print(*columns, sep=",")
     lines = []
-    for number, (kind, shape, *truth) in enumerate(itertools.product(FAMILIES, SHAPES, SIGNALS, RANKS)):
+    for number, (kind, shape, *truth) in enumerate(
+        itertools.product(FAMILIES, SHAPES, SIGNALS, RANKS)
+    ):
         rng = np.random.default_rng([seed, number])
         X, family = simulate(kind, shape, *truth, rng), FAMILIES[kind]
         for missing in MISSING if kind in kinds else ():

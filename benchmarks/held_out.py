@@ -82,7 +82,9 @@ def spread(name, shape, scale=1.0):
 def by_hand(Y, seen, X, family):
     (n, d), extra = Y.shape, None
     eta = normal("A", (n, RANK)) @ normal("V", (RANK, d), 0, spread("V_scale", (RANK, 1)))
-    eta += numpyro.sample("b", dist.Normal(normal("b_mean", (), 0, 5), spread("b_scale", (), 3)).expand([d]))
+    eta += numpyro.sample(
+        "b", dist.Normal(normal("b_mean", (), 0, 5), spread("b_scale", (), 3)).expand([d])
+    )
     if X is not None:
         p = X.shape[1]
         eta += X @ normal("B", (p, d), normal("B_mean", (p, 1)), spread("B_scale", (p, 1)))
@@ -97,7 +99,9 @@ def by_hand(Y, seen, X, family):
 
 
 def hierarchical(T, X, family):
-    mcmc = MCMC(NUTS(by_hand, max_tree_depth=7), num_warmup=300, num_samples=300, progress_bar=False)
+    mcmc = MCMC(
+        NUTS(by_hand, max_tree_depth=7), num_warmup=300, num_samples=300, progress_bar=False
+    )
     mcmc.run(jax.random.key(0), np.nan_to_num(T).astype(int), ~np.isnan(T), X, family)
     draws = jax.tree.map(lambda x: np.asarray(x, float), mcmc.get_samples())
     jax.clear_caches()

@@ -14,8 +14,8 @@ from common import cold, load, peer, say, timed
 from numpyro.infer import MCMC, NUTS
 
 import bayes_epca as be
-from bayes_epca.core.terms import Factors
 from bayes_epca.core.problem import Problem
+from bayes_epca.core.terms import Factors
 from bayes_epca.inference import axes, convergence
 
 #: Warm-up draws, and as many kept, in each of a general peer's two chains.

@@ -49,7 +49,7 @@ def _into(results: Results) -> list[Path]:
 def fit(
     file: File,
     *,
-    k: options.Rank = 2,
+    k: options.Rank = "2",
     model: Model,
     max_iter: options.MaxIter = None,
     results: Results,
@@ -71,7 +71,7 @@ def fit(
 def sample(
     file: File,
     *,
-    k: options.Rank = 2,
+    k: options.Rank = "2",
     model: Model,
     results: Results,
     sampler: Sampler,

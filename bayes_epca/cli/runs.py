@@ -18,11 +18,11 @@ from bayes_epca.errors import InputError
 from bayes_epca.io.writing import write_csv
 
 
-def estimate(kind: Any, k: float, settings: dict[str, Any], job: Job, results: Results) -> None:
+def estimate(kind: Any, k: str, settings: dict[str, Any], job: Job, results: Results) -> None:
     inputs = Inputs(job.file, job.reading)
     color = inputs.one_for_each_row(results.color, "--color")
     table, parameters, keywords = prepare(inputs, job)
-    estimator = kind(int(k) if k.is_integer() else k, **parameters, **given(**settings))
+    estimator = kind(_rank(k), **parameters, **given(**settings))
     _finish(estimator, table, keywords, color, results)
 
 
@@ -86,7 +86,19 @@ def _finish(
         typer.echo("The run did not converge, so these results are not to be relied on.")
 
 
-def _anchor(text: str, rows: pd.Index, k: float) -> tuple[Any, int]:
+def _rank(text: str) -> float | str:
+    try:
+        number = float(text)
+    except ValueError:
+        if text == "auto":
+            return text
+        raise InputError(
+            f"-k takes a whole number, a share such as 0.9, or auto, not {text!r}."
+        ) from None
+    return int(number) if number.is_integer() else number
+
+
+def _anchor(text: str, rows: pd.Index, k: float | str) -> tuple[Any, int]:
     labels = rows.astype(str)
     numbered = text not in labels and re.fullmatch(r"(.*)=([+-]?\d+)", text)
     label, component = (numbered[1], int(numbered[2])) if numbered else (text, 1)

@@ -53,7 +53,7 @@ class Centring:
             scales.append(np.mean(scale + 0 * coef, axis=0))
         heavy, bend = problem.priors.levels.heavy, None
         if heavy.any():
-            usual = scales[1] / problem.priors.levels.units[:, None]
+            usual = scales[1] / problem.priors.levels.loading_units[:, None]
             bend = (BEND * heavy * shares[1] + 1e-6) / usual
         return Centring(
             self.regressions, shares, (targets[0], targets[1]), (scales[0], scales[1]), (None, bend)
@@ -74,7 +74,7 @@ class Centring:
             self.shares,
             self.targets,
             self.scales,
-            (1.0, levels.units[:, None]),
+            (1.0, levels.loading_units[:, None]),
             strict=True,
         ):
             growth = 1 / (share * (usual / scale) ** 2 + 1 - share)

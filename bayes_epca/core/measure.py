@@ -41,14 +41,14 @@ def design_bases(problem: Problem) -> Pair:
     """The designs of the row factor and of the column factor, orthonormal and clear of the null."""
     null, columns = (
         problem.null_design,
-        problem.column_design / problem.priors.levels.units[:, None],
+        problem.column_design / problem.priors.levels.loading_units[:, None],
     )
     return orthonormal(problem.row_design), orthonormal(columns - null @ (null.T @ columns))
 
 
 def assemble(problem: Problem, rows: Array, columns: Array, core: Array) -> Pair:
     """Scores (n, k) and loadings (k, d) from the two factors and the core."""
-    loadings = columns.mT * problem.priors.levels.units
+    loadings = columns.mT * problem.priors.levels.loading_units
     return (rows, core @ loadings) if rows_are_long(problem) else (rows @ core.mT, loadings)
 
 

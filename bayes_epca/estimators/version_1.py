@@ -12,6 +12,7 @@ from bayes_epca.core.terms import Factors, Regressors, Terms
 from bayes_epca.estimators.records import RECORDS, described
 from bayes_epca.families.moments import column_means, column_sums
 from bayes_epca.inference import axes
+from bayes_epca.inference.baseline import with_open_lines
 from bayes_epca.inference.draws import Draws
 from bayes_epca.inference.posterior import Stage
 from bayes_epca.inference.setup import Setup
@@ -76,7 +77,8 @@ def states(old: dict[str, Any], problem: Problem) -> dict[str, Any]:
             new[stage] = standard(state[0]), *state[1:]
         elif stage == "variational":
             rounds, mean, _, free = state
-            resumed = Approximation.at(problem, standard(mean)).replace(rounds=rounds, free=free)
+            opened = with_open_lines(problem)
+            resumed = Approximation.at(opened, standard(mean)).replace(rounds=rounds, free=free)
             new[f"variational fit at rank {mean.rank}"] = resumed
         elif np.all(problem.row_weight == 1):  # draws under weights were from another law
             new[stage] = _sampler(state, problem)

@@ -67,7 +67,9 @@ def make_chart(problem: Problem, device: Problem, draws: Draws) -> Chart:
     centring = plain.fitted(problem, draws.factors, draws.hyper, (shares[0], shares[1]))
     bases = (
         np.vstack([rows.mean(axis=0), problem.row_design.T]),
-        np.vstack([columns.mean(axis=0), problem.column_design.T / problem.priors.levels.units]),
+        np.vstack(
+            [columns.mean(axis=0), problem.column_design.T / problem.priors.levels.loading_units]
+        ),
     )
     d, by_column = problem.shape[1], layout.shapes[4:]
     if any(shape[0] > 1 for shape in by_column) and d * layout.shapes[1][0] <= DENSE_COLUMNS:
@@ -130,7 +132,10 @@ def _mean_blocks(
     layout, k, levels = Layout.of(problem), len(strong), problem.priors.levels
     draws = layout.leave(problem, strong, Centring.plain(problem), positions)
     cores = measure.effective_core(layout.split(positions)[2], strong)
-    short_side, squares = int(measure.rows_are_long(problem)), levels.units[:, None, None] ** 2
+    short_side, squares = (
+        int(measure.rows_are_long(problem)),
+        levels.loading_units[:, None, None] ** 2,
+    )
     sums = [np.zeros(())] * 4
     for index, core in enumerate(cores):
         draw = draws[index]

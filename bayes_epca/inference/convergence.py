@@ -17,7 +17,7 @@ PASS_R_HAT, PASS_ESS = 1.05, 100
 AIM_R_HAT, AIM_ESS = 1.01, 400
 SCALES = "prior scales"
 CELLS = 300
-#: The share of the sampled cells of Θ that must meet a mark.
+#: The share of the sampled cells of Θ, and coefficients, that must meet a mark.
 CELL_SHARE = 0.95
 
 
@@ -105,11 +105,15 @@ def identified(problem: Problem, draws: Draws, seed: int) -> dict[str, np.ndarra
     """(draws, size) arrays that do not depend on the gauge. The draws are principal axes."""
     factors = draws.factors
     cells = theta(problem, factors, seed)
+    coefs = factors.column_coef[:, int(problem.terms.rows.constant) :].reshape(len(draws), -1)
     free = [u.reshape(len(draws), -1) for u in draws.free if u is not None]
     return {
         "cells of Θ": cells,
         "singular values": axes.singular_values(factors, problem.row_weight),
         "dispersions": np.hstack([cells[:, :0], *free]),
+        "coefficients": coefs[
+            :, np.random.default_rng(seed).permutation(coefs.shape[1])[: CELLS // 3]
+        ],
         SCALES: draws.hyper,
     }
 
@@ -135,7 +139,7 @@ def assess(
     for name, chains in quantities.items():
         if chains.size:
             r_hat, ess = mixing(chains)
-            share = CELL_SHARE if name == "cells of Θ" else 1.0
+            share = CELL_SHARE if name in ("cells of Θ", "coefficients") else 1.0
             r_hats[name] = float(np.quantile(r_hat, share, method="higher"))
             sizes[name] = float(np.quantile(ess, 1 - share, method="lower"))
     saturated = float(np.mean(statistics["tree_depth"] >= max_tree_depth))

@@ -106,7 +106,7 @@ class Layout:
 def split_designs(problem: Problem, factors: Factors) -> tuple[Factors, Pair]:
     """The components clear of the designs, in the columns' units, and their parts within them."""
     (rows, columns), null = measure.design_bases(problem), problem.null_design
-    loadings = factors.loadings / problem.priors.levels.units
+    loadings = factors.loadings / problem.priors.levels.loading_units
     shifts = rows.T @ factors.scores, columns.T @ loadings.mT
     loadings = loadings - (columns @ shifts[1]).mT - loadings @ null @ null.T
     clear = Factors(

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from bayes_epca._jax import Array, compiled
+from bayes_epca.core.data import Block
 from bayes_epca.core.objective import cell_mass, data_loss, prior_loss
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.sweep import sweep
@@ -32,67 +33,86 @@ class Excess(NamedTuple):
 
 @compiled
 def expected(
-    problem: Problem, mean: Factors, covariances: Pair, noise: Array
+    problem: Problem, mean: Factors, covariances: Pair, noise: Array, side: Array
 ) -> tuple[Expected, Expected, Excess | None]:
-    """For the rows and the columns. `noise` is the over-dispersion to allow for, or None."""
+    """For the rows if `side` is 0, and for the columns if it is 1. The other's are left at zero.
+
+    `noise` is the over-dispersion to allow for, or None. Its `Excess` comes with the rows.
+    """
     left, right = mean.sides(problem.terms)
-    k, a = mean.rank, mean.rank + mean.row_coef.shape[1]
-    known = right[:, :a]
+    known, k = mean.partners(problem.terms)[0], mean.rank
     moments = outer_products(known).at[:, :k, :k].add(covariances[1][:, :k, :k])
 
-    def visit(chunk: Problem, per_row: tuple[Array, Array]) -> tuple[Any, Any]:
-        rows, row_covariance = per_row
-        partner = jnp.concatenate([rows[:, :k], rows[:, a:]], axis=1)
-        by_row, by_column, totals, pearson = [], [], [], jnp.zeros(5)
+    def visit(chunk: Problem, per_row: Pair) -> tuple[Any, Any]:
+        rows, found = per_row[0], []
+        partner = jnp.concatenate([rows[:, :k], rows[:, known.shape[1] :]], axis=1)
         for block, eta in chunk.predictors(rows, right):
-            family, dtype = block.family, eta.dtype
-            own, covariance, moment = (
-                chunk.part(block, x).astype(dtype) for x in (known, covariances[1], moments)
-            )
-            other, uncertain, weight = (
-                x.astype(dtype) for x in (partner, row_covariance, chunk.row_weight[:, None])
-            )
-            variances = (
-                quadratic_forms(uncertain, moment),
-                quadratic_forms(outer_products(other), covariance),
-            )
-            nodes, shares = family.nodes(eta, jnp.maximum(variances[0] + variances[1], 0))
-            slope = slopes(lambda x, b=block: data_loss(b, x) + prior_loss(chunk, b, x), nodes)
-            slope, mass = (
-                jnp.tensordot(shares, slope, 1),
-                cell_mass(chunk, block, eta, jnp.zeros(())),
-            )
-            if noise is not None:
-                information = mass * jnp.tensordot(shares, family.information(nodes), 1)
-                pearson += overdispersion.sums(
-                    chunk, slope, information, variances, noise.astype(dtype)
-                )
-                discount = 1 / overdispersion.factor(noise.astype(dtype), information)
-                slope, mass = slope * discount, mass * discount
-                totals.append(
-                    jnp.stack([weight[:, 0] @ x for x in (information, information * discount)], 1)
-                )
-            bend = mass * jnp.tensordot(shares, family.cell_curvature(nodes), 1)
-            if family.width > 1:
-                curvature = family.row_information(nodes[0], mass, own)
-            else:
-                curvature = weighted_grams(bend, own)
-            by_row.append(
-                Expected(slope @ own, curvature, jnp.tensordot(bend, covariance[:, :k], 1))
-            )
-            by_column.append(
-                Expected(
-                    slope.T @ (weight * other),
-                    weighted_grams(bend.T, other * jnp.sqrt(weight)),
-                    jnp.tensordot(bend.T, weight[..., None] * uncertain[:, :k], 1),
-                )
-            )
-        columns = jax.tree.map(lambda *parts: chunk.whole(list(parts)), *by_column)
-        excess = Excess(pearson, chunk.whole(totals)) if totals else None
-        return jax.tree.map(lambda *parts: sum(parts), *by_row), (columns, excess)
+            columns = (chunk.part(block, x) for x in (known, covariances[1], moments))
+            lines = (x.astype(eta.dtype) for x in (partner, per_row[1], *columns))
+            found.append(_in_block(chunk, block, eta, noise, side, *lines))
+        by_row, sums = jax.tree.map(lambda *parts: sum(parts), *(x[0] for x in found))
+        by_column, totals = jax.tree.map(lambda *x: chunk.whole(list(x)), *(x[1] for x in found))
+        return by_row, (by_column, None if noise is None else Excess(sums, totals))
 
     rows, (columns, excess) = sweep(visit, problem, (left, covariances[0]))
     return _with_spread(rows, mean.partners(problem.terms)[1]), _with_spread(columns, known), excess
+
+
+def _in_block(
+    chunk: Problem, block: Block, eta: Array, noise: Array, side: Array, *lines: Array
+) -> tuple[Any, Any]:
+    """(the rows' share, the Pearson sums) and (the columns' share, their information)."""
+    rows, row_covariance, columns, column_covariance, moments = lines
+    family, k, weight = block.family, chunk.n_components, chunk.row_weight.astype(eta.dtype)
+    variances = (
+        quadratic_forms(row_covariance, moments),
+        quadratic_forms(outer_products(rows), column_covariance),
+    )
+    nodes, shares = family.nodes(eta, jnp.maximum(variances[0] + variances[1], 0))
+    slope = slopes(lambda at: data_loss(block, at) + prior_loss(chunk, block, at), nodes)
+    mass, noise = (
+        cell_mass(chunk, block, eta, jnp.zeros(())),
+        jax.tree.map(lambda x: x.astype(eta.dtype), noise),
+    )
+
+    def averaged(cells: Array) -> Array:
+        return jnp.sum(shares[:, None, None] * cells, axis=0)
+
+    slope, information = averaged(slope), mass * averaged(family.information(nodes))
+    discount = 1.0 if noise is None else 1 / overdispersion.factor(noise, information)
+    bend = discount * mass * averaged(family.cell_curvature(nodes))
+
+    def for_rows() -> tuple[Expected, Any, Any]:
+        if family.width > 1:
+            curvature = family.row_information(nodes[0], discount * mass, columns)
+        else:
+            curvature = weighted_grams(bend, columns)
+        spread = jnp.tensordot(bend, column_covariance[:, :k], 1)
+        found = Expected((discount * slope) @ columns, curvature, spread)
+        if noise is None:
+            return found, None, None
+        totals = jnp.stack([weight @ information, weight @ (discount * information)], axis=1)
+        return found, overdispersion.sums(chunk, slope, information, variances, noise), totals
+
+    def for_columns() -> Expected:
+        return Expected(
+            (discount * slope).T @ (weight[:, None] * rows),
+            weighted_grams(bend.T, rows * jnp.sqrt(weight)[:, None]),
+            jnp.tensordot(bend.T, weight[:, None, None] * row_covariance[:, :k], 1),
+        )
+
+    def blank(lines: int, own: Array, other: Array) -> Expected:
+        shapes = own.shape[1:], own.shape[1:] * 2, (k, other.shape[1])
+        return Expected(*(jnp.zeros((lines, *shape), eta.dtype) for shape in shapes))
+
+    n, m = eta.shape
+    unused = (None, None) if noise is None else (jnp.zeros(5), jnp.zeros((m, 2), eta.dtype))
+    by_row, sums, totals, by_column = jax.lax.cond(
+        side == 0,
+        lambda: (*for_rows(), blank(m, rows, columns)),
+        lambda: (blank(n, columns, rows), *unused, for_columns()),
+    )
+    return (by_row, sums), (by_column, totals)
 
 
 def _with_spread(found: Expected, own: Array) -> Expected:

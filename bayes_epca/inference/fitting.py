@@ -1,6 +1,9 @@
 """From a problem to its mode: the priors' scales, a start, descent, dispersions."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import jax
@@ -138,7 +141,8 @@ def _fit(
         stage = f"mode at rank {problem.n_components}"
         saved = setup.keeper.recall(stage)
         if problem.priors.learned or not (start or saved):
-            setup, start, root = begin(setup, tick)
+            with _compiling_descent(setup):
+                setup, start, root = begin(setup, tick)
         small = np.prod(problem.shape) < SINGLE_PRECISION_CELLS
         aim = tol or (1e-12 if small else DEFAULT_TOL)
         state = saved or (start, setup.problem.free, [], np.inf)
@@ -150,6 +154,17 @@ def _fit(
     factors = axes.fix_signs(axes.principal_axes(problem, raw, not problem.priors.learned))
     converged = bool(remaining < (tol or DEFAULT_TOL))
     return Mode(setup, raw, factors, np.array(trace), converged, covariance_root=root)
+
+
+@contextlib.contextmanager
+def _compiling_descent(setup: Setup) -> Iterator[None]:
+    """Compile the optimiser on another thread meanwhile, by taking one step that is thrown away."""
+    device, problem = setup.device, setup.problem
+    with ThreadPoolExecutor(1) as pool:
+        # A step on stored cells is costly, and one on a mesh must be taken by all its processes.
+        if not problem.stored and device.mesh is None:
+            pool.submit(lambda: Descent(device, problem.padded(problem.baseline)).run(1.0, 1))
+        yield
 
 
 def _scale_is_apart(problem: Problem) -> bool:

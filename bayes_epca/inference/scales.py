@@ -1,5 +1,6 @@
 """What the point estimate learns from a variational fit: its priors' scales, and the rank."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,46 +58,62 @@ def _kept_shares(problem: Problem, state: Approximation) -> np.ndarray:
 def learn(setup: Setup, start: Factors, tick: Tick) -> Scales:
     """A component that fades is held at zero, or the mode could revive it, and the rest are refitted."""
     state, k = _approximate(setup, start, tick), start.rank
-    state = state.principal(setup.problem)
-    live = int(np.sum(np.cumprod(_strengths(setup.problem, state) > FADING)))
+    learned = state.applied(setup.problem)
+    state = state.principal(learned)
+    live = int(np.sum(np.cumprod(_strengths(learned, state) > FADING)))
     if live < k - setup.faded:
         fewer = setup.with_live(live)
         return learn(fewer, axes.turn(state.mean, np.diag(1.0 * (np.arange(k) < live))), tick)
-    setup = setup.at(state.applied(setup.problem))
+    setup = setup.at(learned)
     problem = held(setup, state).with_priors(epsilon=np.array(_epsilon(setup, state)))
-    return Scales(problem, state.mean, setup.faded, state.mean.loadings)
+    return Scales(problem, _balanced(problem, state.mean, live), setup.faded, state.mean.loadings)
 
 
 def held(setup: Setup, state: Approximation) -> Problem:
-    """With each learned prior held as the normal law that puts the mode near the variational mean.
+    """With each learned prior held as a normal law.
 
-    A mode ignores how uncertain the scores are when it fits the loadings, and the reverse. So each
-    component's precision includes what that uncertainty adds. All rows share one prior, which new
-    rows then have too.
+    A mode ignores how uncertain the scores are, and would inflate the loadings of a table with few
+    columns. So the loadings' precision includes what that uncertainty adds.
     """
-    problem, k, normals = setup.problem, state.mean.rank, []
+    problem, k = setup.problem, state.mean.rank
     if not problem.priors.learned:
         return problem
-    factors = np.ones((2, 1, 1, 1))
+    rows, columns = variational.line_priors(setup, state)
+    precisions = [rows.precision, columns.precision.copy()]
+    precisions[1][:, :k, :k] += (state.added + state.added.mT) / 2
     if state.information is not None:  # the mode's likelihood is not discounted
         whole = state.information.sum(axis=0, keepdims=True)
-        both = whole, state.information + 1e-6 * whole / problem.shape[1]
-        factors = [(x[:, 0] / x[:, 1])[:, None, None] for x in both]
-    by_row = np.average(state.added[0], axis=0, weights=problem.row_weight)[None]
-    priors = variational.line_priors(setup, state)
-    for normal, added, factor in zip(priors, (by_row, state.added[1]), factors, strict=True):
-        precision = normal.precision.copy()
-        precision[:, :k, :k] += (added + added.mT) / 2
-        normals.append(Normal(normal.mean, factor * precision))
-    return problem.with_priors(held=tuple(normals))
+        for side, x in enumerate((whole, state.information + 1e-6 * whole / problem.shape[1])):
+            precisions[side] = precisions[side] * (x[:, 0] / x[:, 1])[:, None, None]
+    normals = Normal(rows.mean, precisions[0]), Normal(columns.mean, precisions[1])
+    return problem.with_priors(held=normals)
+
+
+def _balanced(problem: Problem, mean: Factors, live: int) -> Factors:
+    """The same Θ, with each component's length shared so that the held priors' penalty is least."""
+    assert problem.priors.held is not None
+    rows, columns = (
+        np.einsum("imm->im", prior.precision)[:, :live] * lines[:, :live] ** 2
+        for prior, lines in zip(problem.priors.held, mean.lines, strict=True)
+    )
+    stretch = np.pad(
+        (columns.sum(axis=0) / (problem.row_weight @ rows)) ** 0.25,
+        (0, mean.rank - live),
+        constant_values=1,
+    )
+    return dataclasses.replace(
+        mean, scores=mean.scores * stretch, loadings=mean.loadings / stretch[:, None]
+    )
 
 
 def _epsilon(setup: Setup, state: Approximation) -> float:
     """The mode's ε, which follows the share of cells observed and falls as Θ becomes certain.
 
-    A point estimate cannot average over its uncertainty. The conjugate prior stands in for that:
-    it keeps an uncertain mean away from the edge of its range, where a miss costs most.
+    A point estimate cannot average over its uncertainty, and for a count too low a mean costs far
+    more than too high a one. The conjugate prior keeps an uncertain mean away from zero.
     """
+    if not all(family.log_counts for family in setup.problem.families):
+        return float(setup.problem.epsilon)
     problem, weight = setup.problem, setup.problem.row_weight
     of_rows, of_columns = state.mean.partners(problem.terms)
     of_rows, squares = of_rows / setup.units[:, None], setup.units[:, None, None] ** 2

@@ -17,20 +17,23 @@ import scipy.linalg
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors, Pair
 from bayes_epca.errors import InputError
-from bayes_epca.inference import dispersions, overdispersion, shifts
+from bayes_epca.families.moments import outer_products
+from bayes_epca.inference import axes, dispersions, overdispersion, shifts
 from bayes_epca.inference.expectations import Expected, expected
 from bayes_epca.inference.minimiser import Tick
 from bayes_epca.inference.mode import damped_inverse
 from bayes_epca.inference.setup import Setup
+from bayes_epca.priors import components
 from bayes_epca.priors.joint import Normals
+from bayes_epca.priors.levels import Flat, Learned
 
 #: The fit has settled when a round moves the lines by less than this many standard deviations.
 SETTLED, MOST_ROUNDS = 0.005, 500
 #: The same for a fit that only starts the sampler.
 ROUGH, ROUGH_ROUNDS = 0.03, 100
-#: A component that has faded stays so. The first rounds therefore hold its prior wide: at least
-#: this many, and until the noise is known to within this factor, on the log scale.
-FEWEST_WIDE, MOST_WIDE, NOISE_KNOWN = 4, 40, 0.25
+#: A component that has faded stays so. The first rounds therefore hold its prior wide, until none
+#: is growing by this factor, and the noise is known to within this much on the log scale.
+GROWING, NOISE_KNOWN, MOST_WIDE = 1.2, 0.25, 40
 #: The precision that holds a component at zero.
 FADED = 1e10
 #: About the largest change that a step may make to any cell, in units of a curved link.
@@ -46,12 +49,12 @@ class Approximation:
     mean: Factors
     covariances: Pair  # (n, k + q, k + q) and (d, k + p, k + p)
     free: tuple  # the dispersions
-    hyper: np.ndarray
+    levels: Flat | Learned  # with the scales learned so far
     #: Each line's last Newton step, and the share of the next that it takes.
     steps: Pair
     rates: Pair
-    #: (lines, k, k): the precision that the partners' uncertainty adds to each line's components.
-    added: Pair
+    #: (d, k, k): the precision that the scores' uncertainty adds to each column's loadings.
+    added: np.ndarray
     precisions: tuple = ()  # of the dispersions
     #: The over-dispersion (φ, α) if it is being estimated, and `Excess.information`.
     noise: np.ndarray | None = None
@@ -74,10 +77,10 @@ class Approximation:
             start,
             jax.tree.map(lambda x: np.zeros((*x.shape, x.shape[1])), lines),
             problem.free,
-            problem.priors.levels.hyper,
+            problem.priors.levels,
             jax.tree.map(np.zeros_like, lines),
             jax.tree.map(lambda x: np.ones(len(x)), lines),
-            jax.tree.map(lambda x: np.zeros((len(x), k, k)), lines),
+            np.zeros((len(lines[1]), k, k)),
         )
 
     def replace(self, **changes: object) -> "Approximation":
@@ -85,9 +88,7 @@ class Approximation:
 
     def applied(self, problem: Problem) -> Problem:
         """The problem at these dispersions and scales."""
-        return problem.at_dispersions(self.free).with_priors(
-            levels=problem.priors.levels.at(self.hyper)
-        )
+        return problem.at_dispersions(self.free).with_priors(levels=self.levels)
 
     @property
     def moments(self) -> tuple[Pair, Pair]:
@@ -110,7 +111,7 @@ class Approximation:
         return self.replace(
             mean=Factors.of_lines(rows, columns, k),
             covariances=tuple(c @ x @ c.T for x, c in zip(self.covariances, changes, strict=True)),
-            added=tuple(t @ x @ t.T for x, t in zip(self.added, turns[::-1], strict=True)),
+            added=turns[0] @ self.added @ turns[0].T,
         )
 
     def grams(self, problem: Problem) -> Pair:
@@ -128,18 +129,18 @@ def line_priors(setup: Setup, state: Approximation) -> Normals:
     )
     live = k - setup.faded
     if state.wide:
-        components = np.eye(live), live * np.eye(live) / squares
+        own = np.eye(live), live * np.eye(live) / squares
     else:
         grams = state.grams(problem)
         grams = grams[0][:live, :live], grams[1][:live, :live]
-        components = problem.priors.component_precisions(problem.setting, grams, setup.sampled)
+        own = problem.priors.component_precisions(problem.setting, grams, setup.sampled)
     faded = FADED * np.diag(np.arange(k) >= live)
-    components = (
-        np.pad(components[0], (0, setup.faded)) + faded,
-        np.pad(components[1], ((0, 0), (0, setup.faded), (0, setup.faded))) + faded / squares,
+    own = (
+        np.pad(own[0], (0, setup.faded)) + faded,
+        np.pad(own[1], ((0, 0), (0, setup.faded), (0, setup.faded))) + faded / squares,
     )
     rows, columns = problem.priors.levels.normals(problem.setting, *state.moments)
-    return rows.after(components[0]), columns.after(components[1])
+    return rows.after(own[0]), columns.after(own[1])
 
 
 def fit(
@@ -185,18 +186,20 @@ def approximate(setup: Setup, tick: Tick, rough: bool) -> tuple[Setup, Approxima
 
 def _round(setup: Setup, state: Approximation, least: float) -> Approximation:
     setup, changes = setup.at(state.applied(setup.problem)), []
-    problem = setup.problem
+    problem, before = setup.problem, _lengths(setup, state.mean)
     for side in (1, 0):
-        *found, excess = expected(setup.device, state.mean, state.covariances, state.noise)
+        *found, excess = expected(
+            setup.device, state.mean, state.covariances, state.noise, np.array(side)
+        )
         state, change = _newton(setup, state, side, found[side])
         changes.append(change)
     mean, covariances = shifts.settled(
         problem, line_priors(setup, state), state.mean, state.covariances
     )
     state = state.replace(mean=mean, covariances=covariances, rounds=state.rounds + 1)
-    state = state.replace(
-        hyper=problem.priors.levels.learned(problem.setting, *state.moments).hyper
-    )
+    state = state.replace(levels=state.levels.learned(problem.setting, *state.moments))
+    if len(problem.blocks) > 1 and not state.wide:
+        state = _with_family_factors(setup, state)
 
     noise_change = 0.0
     if excess is not None:
@@ -213,8 +216,34 @@ def _round(setup: Setup, state: Approximation, least: float) -> Approximation:
     state = state.replace(noise_change=float(noise_change))
     if not state.wide:
         return state.replace(change=float(max(*changes, noise_change)))
-    known = state.rounds >= FEWEST_WIDE and noise_change < NOISE_KNOWN
+    grown = state.rounds > 1 and np.all(_lengths(setup, mean) <= GROWING * before)
+    known = grown and noise_change < NOISE_KNOWN
     return state.replace(wide=not known and state.rounds < MOST_WIDE)
+
+
+def _lengths(setup: Setup, mean: Factors) -> np.ndarray:
+    weight, live = setup.problem.row_weight, mean.leading(mean.rank - setup.faded)
+    return axes.singular_values(axes.diagonalise(live, weight), weight)
+
+
+def _with_family_factors(setup: Setup, state: Approximation) -> Approximation:
+    """Each family's loadings have their own size, so that many idle columns do not set everyone's."""
+    levels, live = state.levels, state.mean.rank - setup.faded
+    if not isinstance(levels, Learned) or not live:
+        return state
+    null, units = setup.problem.null_design, levels.loading_units.copy()
+    loadings = state.mean.loadings[:live] - state.mean.loadings[:live] @ null @ null.T
+    sizes = 1 - np.sum(null**2, axis=1)
+    moments = (
+        outer_products(loadings.T) + sizes[:, None, None] * state.covariances[1][:, :live, :live]
+    )
+    squares = np.sum(moments * line_priors(setup, state)[1].precision[:, :live, :live], axis=(1, 2))
+    for block in setup.problem.blocks:
+        at, factor = block.columns, np.log(units / levels.units)[block.columns[0]]
+        units[at] *= np.exp(
+            components.factor_step(squares[at].sum(), live * sizes[at].sum(), factor)
+        )
+    return state.replace(levels=dataclasses.replace(levels, loading_units=units))
 
 
 def _newton(
@@ -254,7 +283,7 @@ def _newton(
         covariances=_put(state.covariances, side, covariance),
         steps=_put(state.steps, side, step),
         rates=_put(state.rates, side, rate),
-        added=_put(state.added, side, added),
+        added=added if side else state.added,
     ), float(length)
 
 
@@ -269,7 +298,9 @@ def _inside(setup: Setup, state: Approximation, side: int, move: np.ndarray) -> 
     """Halve each line's move until it stays well inside a bounded domain."""
     for _ in range(50 * setup.problem.bounded):
         further = _moved(state.mean, side, 1.5 * move)
-        slope = expected(setup.device, further, state.covariances, state.noise)[side].slope
+        slope = expected(setup.device, further, state.covariances, state.noise, np.array(side))[
+            side
+        ].slope
         if not (outside := ~np.isfinite(slope).all(axis=1)).any():
             break
         move = np.where(outside[:, None], move / 2, move)

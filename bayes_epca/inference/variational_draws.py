@@ -77,7 +77,7 @@ class _Sampler:
             )
 
         free = jax.tree.map(dispersion, state.free, state.precisions or state.free)
-        return Draws(factors, free, np.tile(state.hyper, (count, 1)))
+        return Draws(factors, free, np.tile(state.levels.hyper, (count, 1)))
 
 
 def as_posterior(

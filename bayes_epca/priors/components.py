@@ -7,7 +7,7 @@ those covariances integrated out, the density depends only on the two Gram matri
 
 The first two terms say that A V = U M Wᵀ has uniform frames U and W and a flat core M, and
 `core.measure` gives them in the sampler's coordinates. The last makes the prior proper. The plain
-model leaves it out. Loadings are in each column's own unit.
+model leaves it out. Loadings are in each column's own unit, times a learned factor for its family.
 """
 
 from bayes_epca._jax import Array
@@ -15,6 +15,8 @@ from bayes_epca.core.terms import Pair
 
 #: The prior scale of the components' root mean square, in units of the link.
 SIZE = 3.0
+#: The prior standard deviation of the log of a family's factor.
+FACTOR_SPREAD = 1.0
 
 
 def log_size(grams: Pair, sizes: Pair) -> Array:
@@ -37,3 +39,9 @@ def precisions(grams: Pair, sizes: Pair, proper: bool, integrated: bool) -> Pair
         bound = proper * other / (sizes[0] * sizes[1] * SIZE**2)
         found.append(xp.maximum(size - integrated * len(gram), 1) * inverse + bound)
     return found[0], found[1]
+
+
+def factor_step(squares: float, count: float, log_factor: float) -> float:
+    """Newton's step for a family's log factor, whose `count` standard loadings have these squares."""
+    slope = squares - count - log_factor / FACTOR_SPREAD**2
+    return slope / (squares + count + FACTOR_SPREAD**-2)

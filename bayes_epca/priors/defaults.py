@@ -37,7 +37,7 @@ def learned(terms: Terms, baseline: Factors, units: np.ndarray, pools: list[np.n
         prior = _effects(terms.columns, own_mean, False)
         found.append(_term(prior, every, 0, terms.columns.constant))
     hyper = np.concatenate([np.zeros(0), *(term.prior.start() for term in found)])
-    return Learned(tuple(found), hyper, units)
+    return Learned(tuple(found), hyper, units, units)
 
 
 def _effects(design: Regressors, own_mean: bool, heavy: bool) -> Pooled:

@@ -64,7 +64,11 @@ class Priors:
 
     def grams(self, setting: Setting, factors: Factors, spreads: Pair = (0.0, 0.0)) -> Pair:
         """The scores' and loadings' Gram matrices, expected under (lines, k, k) covariances."""
-        null, weight, units = setting.terms.null_design, setting.row_weight, self.levels.units
+        null, weight, units = (
+            setting.terms.null_design,
+            setting.row_weight,
+            self.levels.loading_units,
+        )
         loadings = factors.loadings / units
         loadings = loadings - loadings @ null @ null.T
         grams = (factors.scores.T * weight) @ factors.scores, loadings @ loadings.T
@@ -80,4 +84,4 @@ class Priors:
     def component_precisions(self, setting: Setting, grams: Pair, integrated: bool) -> Pair:
         """(k, k) for every row's scores, and (d, k, k) for each column's loadings."""
         rows, columns = components.precisions(grams, self.sizes(setting), self.learned, integrated)
-        return rows, columns / self.levels.units[:, None, None] ** 2
+        return rows, columns / self.levels.loading_units[:, None, None] ** 2

@@ -51,7 +51,7 @@ class Flat:
         return np.zeros(0)
 
     @property
-    def units(self) -> Array:
+    def loading_units(self) -> Array:
         return np.ones(len(self.open_columns))
 
     @property
@@ -118,6 +118,8 @@ class Learned:
     terms: tuple[Term, ...]
     hyper: Array  # the terms' hyperparameters, joined, as they now stand
     units: Array  # (d,) the size of a unit change in each column's predictor
+    #: (d,) the same times a learned factor for each family's columns, in which loadings are alike.
+    loading_units: Array
 
     def map_rows(self, take: Callable[[Array], Array]) -> Self:
         return self
@@ -176,7 +178,8 @@ class Learned:
             scale = term.prior.variances(own)[..., None, :, 0] ** 0.5 @ term.prior.members.T
             mean = term.prior.mean(own) * (sizes[:, None] == 1)
             for index, value in enumerate((mean, scale)):
-                found[term.side][index] += term.lines[:, None] * units * (value @ place)
+                part = term.lines[:, None] * units * (value @ place)
+                found[term.side][index] = found[term.side][index] + part
         return tuple(found[0]), tuple(found[1])
 
     def normals(self, setting: Setting, coefs: Pair, variances: Pair) -> tuple[Normal, Normal]:
