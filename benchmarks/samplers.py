@@ -15,7 +15,7 @@ from numpyro.infer import MCMC, NUTS
 
 import bayes_epca as be
 from bayes_epca.core.problem import Problem
-from bayes_epca.core.terms import Factors
+from bayes_epca.core.terms import Factors, Regressors, Terms
 from bayes_epca.inference import axes, convergence
 
 #: Warm-up draws, and as many kept, in each of a general peer's two chains.
@@ -31,9 +31,11 @@ def rates(found, lenient=False):
     )
     parts = found["scores"], found["loadings"], found["intercept"][:, :, None], effects
     factors = Factors(*(np.array(x, float).reshape(chains * draws, *x.shape[2:]) for x in parts))
-    problem = Problem.blank(
-        (), np.ones((n, 1)), np.ones((d, effects.shape[-1])), np.ones((d, 0)), np.ones(n)
+    sides = (
+        Regressors.of(np.ones((n, 1)), True),
+        Regressors.of(np.ones((d, effects.shape[-1])), effects.size > 0),
     )
+    problem = Problem.blank((), np.ones(n), Terms(*sides, np.ones((d, 0))))
     factors = axes.principal_axes(problem, factors)
     axes.align(problem, factors)
     rows, columns = convergence.sampled_cells((factors.rank, d), 0)

@@ -108,6 +108,13 @@ def test_an_unconverged_sample_is_written_and_says_so(counts, tmp_path):
         assert posterior.scores.shape == (2, 20, 24, 1)
 
 
+def test_an_automatic_rank(counts, tmp_path):
+    options = ["--family", "poisson", "--drop", "side", "--out", tmp_path / "fit"]
+    assert "-k takes a whole number" in run("fit", counts, "-k", "many", *options).output
+    assert run("fit", counts, "-k", "auto", *options).exit_code == 0
+    assert list(pd.read_csv(tmp_path / "fit" / "scores.csv").columns[1:]) == ["PC1"]
+
+
 def test_rank(counts):
     options = ["--family", "poisson", "--drop", "side", "--ranks", "0-1", "--folds", 3]
     assert run("rank", counts, *options).stdout.endswith("Best rank: 1\n")

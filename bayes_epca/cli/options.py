@@ -26,7 +26,8 @@ Rank = Annotated[
         "-k",
         "--components",
         metavar="K",
-        help="How many components; auto, for those that stand clear of the noise; or a share of the deviance such as 0.9.",
+        help="How many components; auto, for those that stand clear of the noise; or a share of "
+        "the deviance such as 0.9.",
     ),
 ]
 Force = Annotated[bool, _result("--force", help="Replace results that already exist.")]

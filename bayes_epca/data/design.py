@@ -1,5 +1,6 @@
 """Covariates as a design matrix, remembered so that new rows are coded the same way."""
 
+import itertools
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from bayes_epca.errors import InputError, ModelWarning
 
 #: An integer covariate with at most this many values, each repeated, may be a set of codes.
 MOST_CODES = 30
-#: A numeric covariate of which the earlier ones explain this share is made orthogonal to them.
+#: A numeric covariate is made orthogonal to the earlier ones if they, or a cubic in one of
+#: them, explain this share of it.
 COLLINEAR = 0.99
 
 
@@ -89,17 +91,24 @@ def _standard_slope(
     matrix: np.ndarray, change: np.ndarray, share: np.ndarray, centred: bool
 ) -> np.ndarray:
     """The combination of the matrix's columns that is the last of `change`, made standard."""
-    values, own = matrix @ change[:, -1], change[:, -1]
-    earlier = np.sqrt(share)[:, None] * (matrix @ change[:, :-1])
-    explained = np.linalg.lstsq(earlier, np.sqrt(share) * values)[0]
-    rest = own - change[:, :-1] @ explained
-    # A square is nearly its year again. Shrinking both would credit their curve to neither.
-    if (left := share @ (matrix @ rest) ** 2) < (1 - COLLINEAR) * (share @ values**2):
-        return rest / np.sqrt(left)
-    distinct = np.unique(values[share > 0])
+    standard, root = matrix @ change, np.sqrt(share)
+    values, earlier = root * standard[:, -1], standard[:, :-1]
+
+    def regressed(columns: np.ndarray) -> tuple[np.ndarray, float]:
+        coef = np.linalg.lstsq(root[:, None] * columns, values)[0]
+        return coef, float(np.linalg.norm(values - root * (columns @ coef)))
+
+    # A square is its year again. Shrinking both would credit their curve to neither, and by an
+    # amount that depends on the year's origin.
+    powers = (np.vander(x, 4) for x in earlier.T if len(np.unique(x)) > 2)
+    least = min(regressed(x)[1] for x in itertools.chain([earlier], powers))
+    if least**2 < (1 - COLLINEAR) * (values @ values):
+        coef, left = regressed(earlier)
+        return (change[:, -1] - change[:, :-1] @ coef) / left
+    distinct = np.unique(standard[share > 0, -1])
     if centred and len(distinct) == 2:
-        return own * np.sqrt(2) / np.ptp(distinct)  # as a factor with two levels
-    return own / np.sqrt(share @ values**2)
+        return change[:, -1] * np.sqrt(2) / np.ptp(distinct)  # as a factor with two levels
+    return change[:, -1] / np.linalg.norm(values)
 
 
 def infer_design(

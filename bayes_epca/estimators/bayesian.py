@@ -132,8 +132,8 @@ class BayesianEPCA(BaseEPCA):
         if by_nuts and copies > max(MOST_COPIES * n, MOST_COPIED_CELLS / d) and not problem.bounded:
             by_nuts = False
             notes.append(
-                f"The weights stand for {copies:,.0f} rows, which are too many to sample, so this is "
-                "the variational fit."
+                f"The weights stand for {copies:,.0f} rows, which are too many to sample, so this "
+                "is the variational fit."
             )
         self._check_sizes(problem, settings, by_nuts)
         setup = self._setup(with_copies(problem) if by_nuts else problem, keeper)
@@ -171,8 +171,9 @@ class BayesianEPCA(BaseEPCA):
             guards.check_total_weight(problem)
         if problem.spare < 1 and jax.tree.leaves(problem.free):
             raise InputError(
-                f"n_components={problem.n_components} fits every cell exactly, which leaves nothing "
-                "to tell the noise from. Use fewer components, or fix the family's dispersion."
+                f"n_components={problem.n_components} fits every cell exactly, which leaves "
+                "nothing to tell the noise from. Use fewer components, or fix the family's "
+                "dispersion."
             )
 
     @property

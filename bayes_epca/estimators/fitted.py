@@ -43,7 +43,8 @@ class Fit:
     rotation_name: str = ""
     metric: Metric | None = None
     #: For a mode under learned priors: the factors on which the held priors act, their penalty,
-    #: how many components are zero, and (k, d) R, where RᵀR is the covariance between columns that the components give.
+    #: how many components are zero, and (k, d) R, where RᵀR is the covariance between columns
+    #: that the components give.
     raw: Factors | None = None
     penalty: float = 0.0
     faded: int = 0

@@ -44,7 +44,7 @@ def check_linked(problem: Problem, rows: pd.Index, columns: pd.Index) -> None:
     for block in problem.blocks:
         for at, piece in block.pieces():
             seen[at, block.columns] = piece.cell_weights(problem.row_weight[at]) > 0
-    parts, counts = [], seen.sum(axis=0)
+    parts, counts = list[str](), seen.sum(axis=0)
     while counts.any() and len(parts) < 2:
         inside, reached = np.zeros(len(counts), bool), np.arange(len(counts)) == counts.argmax()
         own = np.zeros(len(seen), bool)

@@ -167,7 +167,7 @@ def dispersions(
 
 def prior_scales(encoding: Encoding, problem: Problem, hyper: np.ndarray) -> dict[str, np.ndarray]:
     """Each term's learned scale at (…, size) hyperparameters. The plain model has none."""
-    levels, found = problem.priors.levels, {}
+    levels, found = problem.priors.levels, dict[str, np.ndarray]()
     for term, own in levels.each(hyper) if isinstance(levels, Learned) else ():
         if not term.prior.scale_spread:
             continue

@@ -71,7 +71,7 @@ def describe(value: Any) -> tuple[str, dict[str, Any]] | None:
 
 def states(old: dict[str, Any], problem: Problem) -> dict[str, Any]:
     """A checkpoint's stages as they are now kept: on standard covariates."""
-    new, standard = {}, problem.terms.to_standard
+    new, standard = dict[str, Any](), problem.terms.to_standard
     for stage, state in old.items():
         if stage.startswith("mode"):
             new[stage] = standard(state[0]), *state[1:]

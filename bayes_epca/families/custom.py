@@ -80,7 +80,7 @@ class Custom(Family):
     def link_units(
         self, x: np.ndarray, weight: np.ndarray, levels: np.ndarray, centred: bool
     ) -> Array:
-        """A G that is a square has no unit of its own, and takes the table's, as a Gaussian does."""
+        """A square G has no unit of its own, and takes the table's, as a Gaussian does."""
         if np.isinf(self.interval).all():
             information = self.information(np.array([-1.0, 0.0, 2.0]))
             if np.allclose(information, information[0], atol=0):

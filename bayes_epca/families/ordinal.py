@@ -75,7 +75,7 @@ class Ordinal(Family):
     def _level_logits(self, eta: Array) -> Array:
         return eta[..., None] * np.arange(self.top + 1) + self._logits
 
-    def mean_of(self, values: np.ndarray, eta: np.ndarray) -> np.ndarray:
+    def mean_of(self, values: np.ndarray, eta: np.ndarray) -> Array:
         """The mean of a cell whose levels have these values."""
         total = self.log_partition(eta)
         logits = np.moveaxis(self._logits, -1, 0)

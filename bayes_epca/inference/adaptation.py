@@ -125,7 +125,7 @@ def refine(
 def _mean_blocks(
     problem: Problem, device: Problem, strong: np.ndarray, positions: np.ndarray
 ) -> tuple[Blocks, Blocks]:
-    """The objective's blocks for the rows' and columns' coordinates, and those of the levels' prior.
+    """The objective's blocks for the rows' and columns' coordinates, and the levels' prior's.
 
     Both are averaged over the positions, which are in the plain centring.
     """

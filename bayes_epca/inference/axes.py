@@ -53,7 +53,9 @@ def principal_axes(problem: Problem, factors: Factors, orthogonal: bool = False)
 def expressed(problem: Problem, factors: Factors, like: Factors) -> Factors:
     """The same Θ with the loadings and column coefficients of `like`, which differ only in form."""
     k, q = factors.rank, factors.row_coef.shape[1]
-    inverse = np.linalg.pinv(np.hstack([like.partners(problem.terms)[0], problem.null_design]))
+    inverse = np.linalg.pinv(
+        np.hstack([like.loadings.T, problem.column_design, problem.null_design])
+    )
     right = factors.right(problem.terms)
     right[:, k + q :] -= like.column_coef.T
     own = factors.left(problem.terms) @ (inverse[: k + q] @ right).T

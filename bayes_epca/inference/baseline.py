@@ -12,7 +12,7 @@ from bayes_epca.families.moments import column_means, weighted_grams
 from bayes_epca.inference.device import Held, put
 from bayes_epca.inference.mode import Descent
 from bayes_epca.priors import defaults
-from bayes_epca.priors.levels import Flat
+from bayes_epca.priors.levels import Flat, Learned
 from bayes_epca.priors.normal import Normal
 
 #: Imaginary observations of the column's level in each cell. They keep empty lines finite.
@@ -99,7 +99,7 @@ def with_open_lines(problem: Problem) -> Problem:
 
 def with_vague_priors(problem: Problem) -> Problem:
     """For a fit of the levels alone, in a model with learned priors."""
-    if not problem.priors.learned:
+    if not isinstance(problem.priors.levels, Learned):
         return problem
     return problem.with_priors(held=defaults.vague(problem.terms, problem.priors.levels.units))
 
@@ -138,7 +138,7 @@ def at_learned_scales(held: Held, smoothing: Smoothing) -> Problem:
     Otherwise μ0 would follow the noise in the covariates, and draw the fit after it.
     """
     problem, first = held.problem, held.problem.n_components + held.problem.intercept
-    assert problem.priors.held is not None
+    assert problem.priors.held is not None and isinstance(problem.priors.levels, Learned)
     (rows, _), columns = (
         defaults.vague(problem.terms, problem.priors.levels.units),
         problem.priors.held[1],

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayes_epca._jax import Array, compiled
+from bayes_epca.core.data import Block
 from bayes_epca.core.objective import Free, cell_mass, data_loss, family_at, tallied_loss
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.sweep import sweep, total
@@ -25,7 +26,9 @@ LONGEST_STEP = 1.0
 
 
 @compiled
-def _gradient(problem: Problem, factors: Factors, covariances: Any, free: Free) -> Free:
+def _gradient(
+    problem: Problem, factors: Factors, covariances: Any, free: Free, given: Array
+) -> Free:
     left, right = factors.sides(problem.terms)
 
     def adjusted(free: Free, chunk: Problem, rows: Array, by_row: Array) -> Array:
@@ -35,17 +38,23 @@ def _gradient(problem: Problem, factors: Factors, covariances: Any, free: Free) 
                 continue
             mass = cell_mass(chunk, block, eta, jnp.array(0.0))
             in_row, in_column = (
-                jnp.minimum(mass * block.family.information(eta) * variance, 1)
+                mass * block.family.information(eta) * variance
                 for variance in variances(chunk, block, rows, right, (by_row, covariances[1]))
             )
-            leverage = jnp.minimum(in_row + in_column - overlap(block, eta) * in_row * in_column, 1)
+            both = overlap(block, eta) * jnp.minimum(in_row, 1) * jnp.minimum(in_column, 1)
+            leverage = jnp.minimum(
+                in_row + in_column - both, jnp.where(given, np.inf, 1).astype(eta.dtype)
+            )
             leverage *= block.weigh(block.family.weight) / mass
 
             steady, eta = block.family.at_same_mean(eta)
             block = block.replace(family=steady)
             family = family_at(block, u)
             information = family.weight * family.information(eta) + 1e-30
-            value += total(chunk, data_loss(block, eta, u) + leverage * jnp.log(information) / 2)
+            now = steady.weight * steady.information(eta) + 1e-30
+            # Both have the same slope. Given variances stay as they are, and leverages need not.
+            adjustment = leverage * jnp.where(given, information / now, jnp.log(information)) / 2
+            value += total(chunk, data_loss(block, eta, u) + adjustment)
         return value
 
     def visit(chunk: Problem, rows: tuple[Array, Array]) -> tuple[Any, Free]:
@@ -60,22 +69,36 @@ def _gradient(problem: Problem, factors: Factors, covariances: Any, free: Free) 
     return jax.tree.map(jnp.add, slopes, jax.grad(once)(free))
 
 
+def is_held(problem: Problem, block: Block) -> bool:
+    """Whether a mode keeps the dispersion that was learned with its priors.
+
+    For a Gaussian scale that one is exact. A mode's own would drift, in a mixed table, as the
+    scores turned to whichever columns they could fit perfectly.
+    """
+    return block.dispersion is None or (problem.priors.learned and block.family.quadratic)
+
+
 def newton_step(
     device: Problem, factors: Factors, covariances: Any = None
 ) -> tuple[Free, float, Free]:
     """The change to each block's unconstrained dispersion, the gain, and (m, w, w) precisions.
 
-    `covariances` are the rows' and columns'. By default they come from the curvature.
+    `covariances` are the rows' and columns' in a variational fit. A mode's come from its curvature.
     """
+    given = np.array(covariances is not None)
     covariances = covariances or tuple(map(damped_inverse, mode.precisions(device, factors)))
     free = jax.tree.map(np.asarray, device.free)
-    slopes = _gradient(device, factors, covariances, free)
+    slopes = _gradient(device, factors, covariances, free, given)
 
     # Columns interact only through the hyperprior, so one difference serves them all.
     width = max(u.shape[1] for u in jax.tree.leaves(free))
     nudged = [
         _gradient(
-            device, factors, covariances, jax.tree.map(lambda u, e=e: u + e[: u.shape[1]], free)
+            device,
+            factors,
+            covariances,
+            jax.tree.map(lambda u, e=e: u + e[: u.shape[1]], free),
+            given,
         )
         for e in DIFFERENCE * np.eye(width)
     ]
@@ -95,5 +118,6 @@ def newton_step(
         step = -np.einsum("mij,mj,mkj,mk->mi", vectors, 1 / values, vectors, slope)
         step = block.dispersion.with_common_move(step, values)
         steps.append(step / np.maximum(np.abs(step).max(axis=1, keepdims=True) / LONGEST_STEP, 1))
+        steps[-1] *= bool(given or not is_held(device, block))
         gain -= float(np.sum(steps[-1] * slope)) / 2
     return tuple(steps), gain, tuple(precisions)

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -145,7 +146,7 @@ def _fit(
                 setup, start, root = begin(setup, tick)
         small = np.prod(problem.shape) < SINGLE_PRECISION_CELLS
         aim = tol or (1e-12 if small else DEFAULT_TOL)
-        state = saved or (start, setup.problem.free, [], np.inf)
+        state: tuple = saved or (start, setup.problem.free, [], np.inf)
         setup, raw, trace, remaining = _descend(setup, stage, state, aim, max_iter, tick)
         raw = _place_weightless(setup.problem, raw)
     trace = list(np.divide(trace, unit_of(setup.problem)))
@@ -180,7 +181,7 @@ def begin(setup: Setup, tick: Tick) -> tuple[Setup, Factors, np.ndarray | None]:
     problem, spectral, root = setup.problem, setup.start(), None
     (n, d), k, size = problem.shape, problem.n_components, SUBSET_CELLS // problem.shape[1]
     tall = n >= 8 * size and size >= 2 * d and k and not problem.bounded
-    chosen = spread_rows(n, size) if tall else slice(None)
+    chosen: Any = spread_rows(n, size) if tall else slice(None)
     part, start = setup.of_rows(chosen) if tall else setup, spectral.rows(chosen)
     if problem.priors.learned:
         found = scales.learn(part, start, tick)
@@ -230,7 +231,8 @@ def _descend(
         tick()
         keep()
 
-    if not jax.tree.leaves(free) or _scale_is_apart(setup.problem):
+    fixed = all(dispersions.is_held(setup.problem, block) for block in setup.problem.blocks)
+    if fixed or _scale_is_apart(setup.problem):
         descent.run(aim, max_iter, step)
         remaining = descent.remaining
     else:

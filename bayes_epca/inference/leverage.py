@@ -1,5 +1,6 @@
 """How much a mode's η in each cell follows that cell's own value."""
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -42,7 +43,7 @@ def overlap(block: Block, eta: Array) -> Array:
 
 
 @compiled
-def left_out_losses(problem: Problem, factors: Factors, covariances: Pair, judge: Free) -> Array:
+def left_out_losses(problem: Problem, factors: Factors, covariances: Any, judge: Free) -> Array:
     """(n,): each row's loss, with every cell predicted by about the fit that leaves it out.
 
     The loss is under the dispersions `judge`, so that fits can be compared by their means alone.
@@ -58,7 +59,7 @@ def left_out_losses(problem: Problem, factors: Factors, covariances: Pair, judge
                 for x in variances(chunk, block, rows[0], right, (rows[1], covariances[1]))
             )
             variance = by_row + by_column + overlap(block, eta) * information * by_row * by_column
-            eta += variance * slopes(lambda at, block=block: data_loss(block, at), eta)
+            eta += variance * slopes(functools.partial(data_loss, block), eta)
             losses += data_loss(block, eta, free).sum(axis=1).astype(float)
         return losses, ()
 

@@ -1,10 +1,11 @@
 """The posterior of new rows' scores, under each of several draws of the columns' parameters.
 
-The components' prior acts on a new row as a normal prior with the covariance of the fitted scores. Given a
+A new row's prior is normal, with the covariance of the fitted scores. Given a
 draw, the row's posterior is in k dimensions, and is sampled by importance from its Laplace fit.
 """
 
 import dataclasses
+import operator
 
 import jax
 import jax.numpy as jnp
@@ -64,7 +65,7 @@ def row_posterior(
 
     for index, count in rows.batches(problem) if size else []:
         batch = rows.take_batch(problem, index)
-        setting = problem.map_rows(lambda array, index=index: array[index])
+        setting = problem.map_rows(operator.itemgetter(index))
         own = np.hstack([np.zeros((len(index), k)), setting.baseline.row_coef])
         for number in range(len(draws)):
             draw = draws[number]

@@ -66,7 +66,9 @@ def estimate(
     # The parts of a composition are one observation, and so share one factor.
     size = 1 if any(family.width > 1 for family in problem.families) else 2
     root, target = np.linalg.cholesky(gram[:size, :size]), (found[3:] / found[:2] - floor)[:size]
-    flat, rising, *_ = *scipy.optimize.nnls(root.T, np.linalg.solve(root, target))[0], 0.0
+    flat, rising = np.pad(
+        scipy.optimize.nnls(root.T, np.linalg.solve(root, target))[0], (0, 2 - size)
+    )
     flat = max(flat + floor, 0.01 * rising)  # or else an empty cell would seem certain
     ratio = (flat + rising) / (1 + noise[1] * typical)
     share = 1 / max(ratio - 1, 2)

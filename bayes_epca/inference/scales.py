@@ -56,10 +56,10 @@ def _kept_shares(problem: Problem, state: Approximation) -> np.ndarray:
 
 
 def learn(setup: Setup, start: Factors, tick: Tick) -> Scales:
-    """A component that fades is held at zero, or the mode could revive it, and the rest are refitted."""
+    """A fading component is held at zero, lest the mode revive it, and the rest are refitted."""
     state, k = _approximate(setup, start, tick), start.rank
     learned = state.applied(setup.problem)
-    state = state.principal(learned)
+    state = state.normalised(learned)
     live = int(np.sum(np.cumprod(_strengths(learned, state) > FADING)))
     if live < k - setup.faded:
         fewer = setup.with_live(live)
@@ -151,7 +151,7 @@ def _strengths(problem: Problem, state: Approximation) -> np.ndarray:
 def clearances(problem: Problem, state: Approximation) -> np.ndarray:
     """(k,): how far each component, with the noise along it, stands past √n + √d, as noise can."""
     n, d = problem.priors.sizes(problem.setting)
-    signal = np.maximum(_strengths(problem, state.principal(problem)), 1) * np.sqrt(n * d)
+    signal = np.maximum(_strengths(problem, state.normalised(problem)), 1) * np.sqrt(n * d)
     return np.sqrt((signal + n) * (signal + d) / signal) - np.sqrt(n) - np.sqrt(d)
 
 

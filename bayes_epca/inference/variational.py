@@ -18,7 +18,7 @@ from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors, Pair
 from bayes_epca.errors import InputError
 from bayes_epca.families.moments import outer_products
-from bayes_epca.inference import axes, dispersions, overdispersion, shifts
+from bayes_epca.inference import axes, dispersions, overdispersion, rotations, shifts
 from bayes_epca.inference.expectations import Expected, expected
 from bayes_epca.inference.minimiser import Tick
 from bayes_epca.inference.mode import damped_inverse
@@ -97,11 +97,20 @@ class Approximation:
         rows, columns = (np.einsum("imm->im", side)[:, k:] for side in self.covariances)
         return self.mean.coefs, (rows, columns)
 
-    def principal(self, problem: Problem) -> "Approximation":
-        """With uncorrelated scores of unit variance and uncorrelated loadings, the largest first."""
-        k, (scores, loadings) = self.mean.rank, self.grams(problem)
-        root = np.linalg.cholesky(scores / problem.row_weight.sum())
-        frame = root @ np.linalg.eigh(root.T @ loadings @ root)[1][:, ::-1]
+    def normalised(self, problem: Problem, like: Factors | None = None) -> "Approximation":
+        """The same law for Θ, with uncorrelated scores of unit variance.
+
+        They are turned to lie near those of `like`, or else to principal axes, the largest first.
+        """
+        k, (scores, loadings), weight = self.mean.rank, self.grams(problem), problem.row_weight
+        frame = np.linalg.cholesky(scores / weight.sum())
+        if like is None:
+            frame = frame @ np.linalg.eigh(frame.T @ loadings @ frame)[1][:, ::-1]
+        else:
+            overlap = np.linalg.solve(frame, (self.mean.scores.T * weight) @ like.scores)
+            frame = frame @ rotations.procrustes(
+                np.eye(k), overlap / weight.sum() + 1e-6 * np.eye(k)
+            )
         turns = np.linalg.inv(frame), frame.T
         changes = [
             scipy.linalg.block_diag(turn, np.eye(x.shape[1] - k))
@@ -186,13 +195,12 @@ def approximate(setup: Setup, tick: Tick, rough: bool) -> tuple[Setup, Approxima
 
 def _round(setup: Setup, state: Approximation, least: float) -> Approximation:
     setup, changes = setup.at(state.applied(setup.problem)), []
-    problem, before = setup.problem, _lengths(setup, state.mean)
+    problem, before = setup.problem, state.mean
     for side in (1, 0):
         *found, excess = expected(
             setup.device, state.mean, state.covariances, state.noise, np.array(side)
         )
-        state, change = _newton(setup, state, side, found[side])
-        changes.append(change)
+        state = _newton(setup, state, side, found[side])
     mean, covariances = shifts.settled(
         problem, line_priors(setup, state), state.mean, state.covariances
     )
@@ -202,7 +210,7 @@ def _round(setup: Setup, state: Approximation, least: float) -> Approximation:
         state = _with_family_factors(setup, state)
 
     noise_change = 0.0
-    if excess is not None:
+    if excess is not None and state.noise is not None:
         noise, noise_change = overdispersion.estimate(
             problem, excess.sums, state.noise, least, state.wide
         )
@@ -215,10 +223,29 @@ def _round(setup: Setup, state: Approximation, least: float) -> Approximation:
         changes.append(np.sqrt(2 * abs(gain) / moved.size))
     state = state.replace(noise_change=float(noise_change))
     if not state.wide:
-        return state.replace(change=float(max(*changes, noise_change)))
-    grown = state.rounds > 1 and np.all(_lengths(setup, mean) <= GROWING * before)
+        # Nothing fixes how a component's length is shared between its scores and its loadings.
+        state = state.normalised(problem, before)
+        return state.replace(
+            change=float(max(*changes, noise_change, _distance(problem, state, before)))
+        )
+    grown = state.rounds > 1 and np.all(_lengths(setup, mean) <= GROWING * _lengths(setup, before))
     known = grown and noise_change < NOISE_KNOWN
     return state.replace(wide=not known and state.rounds < MOST_WIDE)
+
+
+def _distance(problem: Problem, state: Approximation, before: Factors) -> float:
+    """How far the rows have moved, or the columns if further, in their standard deviations."""
+    sides = zip(
+        state.mean.lines, before.lines, state.covariances, (problem.row_weight, None), strict=True
+    )
+    squares = (
+        np.average(
+            np.mean((new - old) ** 2 / np.einsum("imm->im", covariance), axis=1), weights=weight
+        )
+        for new, old, covariance, weight in sides
+        if new.size
+    )
+    return np.sqrt(max(squares, default=0.0))
 
 
 def _lengths(setup: Setup, mean: Factors) -> np.ndarray:
@@ -227,7 +254,7 @@ def _lengths(setup: Setup, mean: Factors) -> np.ndarray:
 
 
 def _with_family_factors(setup: Setup, state: Approximation) -> Approximation:
-    """Each family's loadings have their own size, so that many idle columns do not set everyone's."""
+    """Each family's loadings have their own size, so that idle columns do not shrink the rest."""
     levels, live = state.levels, state.mean.rank - setup.faded
     if not isinstance(levels, Learned) or not live:
         return state
@@ -246,13 +273,11 @@ def _with_family_factors(setup: Setup, state: Approximation) -> Approximation:
     return state.replace(levels=dataclasses.replace(levels, loading_units=units))
 
 
-def _newton(
-    setup: Setup, state: Approximation, side: int, found: Expected
-) -> tuple[Approximation, float]:
-    """Move one side's lines. Also their full step's length, in standard deviations."""
+def _newton(setup: Setup, state: Approximation, side: int, found: Expected) -> Approximation:
+    """Move one side's lines."""
     problem, k, lines = setup.problem, state.mean.rank, state.mean.lines[side]
     if not lines.size:
-        return state, 0.0
+        return state
     prior, added = line_priors(setup, state)[side], found.spread[..., :k]
     precision = found.curvature + prior.precision
     precision[:, :k, :k] += added
@@ -264,8 +289,6 @@ def _newton(
         )
     covariance = damped_inverse(precision, 1e-12)
     step = -np.einsum("imr,ir->im", covariance, slope)
-    weight = None if side else problem.row_weight
-    length = np.sqrt(abs(np.average(np.mean(step * slope, axis=1), weights=weight)))
 
     # A line that turns back has overshot, and takes less of its next steps.
     turned = np.sum(state.steps[side] * slope, axis=1) > 0
@@ -284,7 +307,7 @@ def _newton(
         steps=_put(state.steps, side, step),
         rates=_put(state.rates, side, rate),
         added=added if side else state.added,
-    ), float(length)
+    )
 
 
 def _within_reach(setup: Setup, mean: Factors, side: int, move: np.ndarray) -> np.ndarray:
@@ -298,9 +321,8 @@ def _inside(setup: Setup, state: Approximation, side: int, move: np.ndarray) -> 
     """Halve each line's move until it stays well inside a bounded domain."""
     for _ in range(50 * setup.problem.bounded):
         further = _moved(state.mean, side, 1.5 * move)
-        slope = expected(setup.device, further, state.covariances, state.noise, np.array(side))[
-            side
-        ].slope
+        found = expected(setup.device, further, state.covariances, state.noise, np.array(side))
+        slope = found[:2][side].slope
         if not (outside := ~np.isfinite(slope).all(axis=1)).any():
             break
         move = np.where(outside[:, None], move / 2, move)

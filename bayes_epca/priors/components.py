@@ -42,6 +42,6 @@ def precisions(grams: Pair, sizes: Pair, proper: bool, integrated: bool) -> Pair
 
 
 def factor_step(squares: float, count: float, log_factor: float) -> float:
-    """Newton's step for a family's log factor, whose `count` standard loadings have these squares."""
+    """Newton's step for a family's log factor, given the squares of `count` standard loadings."""
     slope = squares - count - log_factor / FACTOR_SPREAD**2
     return slope / (squares + count + FACTOR_SPREAD**-2)

@@ -170,7 +170,7 @@ class Learned:
         return sum((term.prior.log_density(*x, own).sum() for term, own, _, x in parts), 0.0)
 
     def location(self, terms: Terms, hyper: Array) -> tuple[Pair, Pair]:
-        """For each side, every coefficient's prior mean and scale. They broadcast to (…, lines, m)."""
+        """For each side, the coefficients' prior means and scales, broadcast to (…, lines, m)."""
         found: list[Any] = [[0.0, 0.0], [0.0, 0.0]]
         for term, own in self.each(hyper):
             units, sizes = self._side(terms, term.side)

@@ -37,7 +37,7 @@ def model(estimator: Any) -> dict[str, str]:
     problem = fit.problem
     seen = sum(map(_seen_cells, problem.blocks))
     missing = 1 - seen / np.prod(problem.shape)
-    constant = estimator.constant_columns_
+    constant, scales = estimator.constant_columns_, estimator.prior_scales_.iloc[fit.point.rank :]
     terms = {
         "column intercepts": problem.intercept,
         "row effects": problem.row_effect,
@@ -52,9 +52,7 @@ def model(estimator: Any) -> dict[str, str]:
         "Constant": f"{counted(len(constant), 'column')} with one value or none: {some(constant)}"
         * bool(len(constant)),
         "ε": f"{estimator.epsilon_:.3g}" + " (automatic)" * isinstance(estimator.epsilon, str),
-        "Learned scales": "; ".join(
-            f"{name} {number(scale)}" for name, scale in estimator.prior_scales_[fit.point.rank :].items()
-        ),
+        "Learned scales": "; ".join(f"{name} {number(scale)}" for name, scale in scales.items()),
         "μ0": "the mean under the model with no components"
         if isinstance(estimator.mu0, str)
         else _span(estimator.mu0_),
@@ -154,8 +152,8 @@ def _about_faded(estimator: Any, fit: Fit) -> list[str]:
         return []
     names = estimator.component_labels_[-fit.faded :]
     return [
-        f"{_listed(names)} faded to zero: the table does not support {'it' if len(names) == 1 else 'them'} "
-        "in a point estimate. Use fewer components, or the posterior, which can use weaker ones."
+        f"{_listed(names)} faded to zero: the table supports no more in a point estimate. "
+        "Use fewer components, or the posterior, which can use weaker ones."
     ]
 
 

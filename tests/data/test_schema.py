@@ -95,11 +95,13 @@ def test_units_leave_the_scores_unchanged(survey, fit):
 
 
 @pytest.mark.parametrize("change", [{"weight": lambda frame: frame["height"]}, {"weight": 0.1}])
-def test_a_copied_or_constant_column_keeps_a_scale(survey, change):
+@pytest.mark.parametrize(("epsilon", "least"), [(0.1, 0.02), ("auto", 0.001)])
+def test_a_copied_or_constant_column_keeps_a_scale(survey, change, epsilon, least):
+    """With next to no ε, a copy is fitted exactly, and only the hyperprior holds its scale."""
     frame = survey.assign(**change).where(survey.notna())
-    scale = be.EPCA(1, SURVEY).fit(frame).dispersion_["gaussian_scale"]
-    assert scale["height"] > 0.02 * survey["height"].std()
-    assert scale["weight"] > 0.02
+    scale = be.EPCA(1, SURVEY, epsilon=epsilon).fit(frame).dispersion_["gaussian_scale"]
+    assert scale["height"] > least * survey["height"].std()
+    assert scale["weight"] > least
 
 
 def test_categorical_loadings_are_labelled_by_level(fit):

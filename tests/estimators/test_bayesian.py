@@ -67,6 +67,7 @@ def test_intervals_cover_theta_and_hidden_cells(case):
     correlation = fit.residual_correlation().to_numpy()
     lower, upper = fit.interval("residual_correlation", 0.99)
     assert np.mean(within(correlation, (lower - 1e-9, upper + 1e-9))) > 0.99
+    correlation = fit.residual_correlation(noise=False).to_numpy()
     assert np.abs(correlation - np.corrcoef(theta[:N].T)).mean() < 0.1
 
 
@@ -98,9 +99,9 @@ def test_log_likelihood_is_scipys(case):
     np.testing.assert_allclose(found, expected[~hidden[:N]], rtol=1e-9)
 
 
-def test_map_is_the_mode_at_the_same_epsilon(case):
+def test_map_is_the_mode_of_the_same_model(case):
     fit, X, hidden, _ = case
-    mode = be.EPCA(2, epsilon=fit.epsilon_).fit(X.mask(hidden)[:N])
+    mode = be.EPCA(2).fit(X.mask(hidden)[:N])
     np.testing.assert_allclose(fit.map_.fitted(), mode.fitted(), atol=1e-4)
 
 

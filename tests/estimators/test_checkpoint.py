@@ -9,9 +9,11 @@ import pytest
 
 import bayes_epca as be
 from bayes_epca.estimators import archive, checkpoint
+from tests.estimators.saved import cases
 from tests.simulate import planted
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
+SAVED = Path(__file__).parent / "saved"
 X = planted("poisson", signal=0.7)[0]
 
 
@@ -34,7 +36,8 @@ def interrupted(estimator, path, when):
 
 def test_a_fit_resumes_where_it_stopped(tmp_path):
     path, estimator = tmp_path / "run.npz", be.EPCA(2, "poisson")
-    ((*_, trace, _),) = interrupted(estimator, path, lambda _, x: len(x[2]) == 6).values()
+    stage = "mode at rank 2"
+    trace = interrupted(estimator, path, lambda name, x: name == stage and len(x[2]) == 6)[stage][2]
     assert list(estimator.fit(X, checkpoint=path).objective_trace_[:6]) == trace
     expected = be.EPCA(2, "poisson").fit(X)
     np.testing.assert_allclose(estimator.fitted(), expected.fitted(), rtol=1e-3)
@@ -54,7 +57,7 @@ def test_sampling_keeps_the_draws_that_it_had(tmp_path):
 
 def test_a_variational_fit_resumes(tmp_path):
     path, estimator = tmp_path / "run.npz", be.BayesianEPCA(2, "poisson", method="vi")
-    interrupted(estimator, path, lambda stage, x: stage == "variational" and x[0] == 2)
+    interrupted(estimator, path, lambda stage, x: stage.startswith("variational") and x.rounds == 2)
     expected = be.BayesianEPCA(2, "poisson", method="vi").fit(X)
     found = estimator.fit(X, checkpoint=path).fitted("natural")
     np.testing.assert_allclose(found, expected.fitted("natural"), atol=0.05)
@@ -63,7 +66,7 @@ def test_a_variational_fit_resumes(tmp_path):
 FOREVER = """
 import sys, numpy as np, bayes_epca as be
 from bayes_epca.estimators.checkpoint import Checkpoint
-keeper = Checkpoint(sys.argv[1], None)
+keeper = Checkpoint(sys.argv[1], be.EPCA(1).prepare(np.eye(3)), None)
 for count in range(1, 10**6):
     keeper.keep("stage", np.full(2_000_000, count), final=True)
     print(flush=True)
@@ -76,14 +79,28 @@ def test_a_kill_during_a_write_leaves_the_last_checkpoint_whole(tmp_path):
         process.stdout.readline()
         time.sleep(0.1)
         process.kill()
-    state = checkpoint.Checkpoint(path, None).recall("stage")
+    state = archive.read(path, checkpoint.FORMAT, {})["states"]["stage"]
     assert state.shape == (2_000_000,) and state.min() == state.max() > 0
 
 
 def test_a_version_1_checkpoint_resumes(tmp_path):
-    path = Path(shutil.copy(Path(__file__).parent / "saved" / "version_1_checkpoint.npz", tmp_path))
+    path = Path(shutil.copy(SAVED / "version_1_checkpoint.npz", tmp_path))
     kept = archive.read(path, checkpoint.FORMAT, {})["states"]["nuts"].numbers[0]
     with pytest.warns(be.ConvergenceWarning):
         fit = be.BayesianEPCA(2, "poisson", chains=1, draws=60, warmup=10, target_accept=0.9)
         fit.fit(X, checkpoint=path)
     assert np.array_equal(fit.idata_.sample_stats["energy"][:, :50], kept[..., 1])
+    with np.load(SAVED / "version_1_results.npz") as expected:
+        assert fit.epsilon_ == pytest.approx(expected["nuts epsilon"]) and fit.prior_scales_.empty
+
+
+@pytest.mark.parametrize("name", cases.runs())
+def test_a_version_1_run_goes_on_as_the_plain_model_at_its_epsilon(name, tmp_path):
+    estimator, table, sides = cases.runs()[name]
+    path = shutil.copy(SAVED / f"version_1_{name}_checkpoint.npz", tmp_path)
+    with np.load(SAVED / "version_1_results.npz") as expected:
+        for _ in range(2):  # the second time from the file as the first run rewrote it
+            fit = estimator.fit(table, checkpoint=path, **sides)
+            assert fit.epsilon_ == pytest.approx(expected[f"{name} epsilon"])
+            gaps = fit.fitted("natural") - expected[f"{name} natural"]
+            assert np.sqrt(np.mean(gaps**2)) < 0.05

@@ -41,13 +41,14 @@ def test_rank_zero_is_a_glm(covariates, family, glm):
     np.testing.assert_allclose(fit.intercept_, expected.loc["const"], atol=1e-4)
 
 
-def test_components_avoid_both_designs_and_new_rows_need_their_own(covariates):
+@pytest.mark.parametrize("epsilon", [0.05, "auto"])
+def test_components_avoid_the_designs_and_new_rows_need_their_own(covariates, epsilon):
     X, traits = pd.DataFrame(planted("poisson")[0], ROWS), np.linspace(0, 1, 12)
-    estimator = be.EPCA(2, "poisson", row_effect=True)
+    estimator = be.EPCA(2, "poisson", row_effect=True, epsilon=epsilon)
     fit = estimator.fit(X, row_covariates=covariates, column_covariates=traits)
-    np.testing.assert_allclose(
-        fit.scores_.T @ pd.get_dummies(covariates, dtype=float), 0, atol=1e-8
-    )
+    # Under learned priors the scores are centred, but may correlate with a covariate.
+    avoided = np.ones(40) if epsilon == "auto" else pd.get_dummies(covariates, dtype=float)
+    np.testing.assert_allclose(fit.scores_.T @ avoided, 0, atol=1e-8)
     np.testing.assert_allclose(
         fit.components_ @ np.column_stack([traits, np.ones(12)]), 0, atol=1e-10
     )

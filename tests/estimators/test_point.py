@@ -230,12 +230,14 @@ def test_scikit_learn_accepts_the_estimator():
     check_estimator(be.EPCA(1, "gaussian"))
 
 
-def test_pbmc2k_converges_below_the_target_deviance(shared):
+# The learned priors cost training deviance, but it stays below that of the best peer.
+@pytest.mark.parametrize(("epsilon", "target"), [(0.0266, 4_985_000), ("auto", 5_001_630)])
+def test_pbmc2k_converges_below_the_target_deviance(shared, epsilon, target):
     X = scipy.sparse.load_npz(shared / "large/pbmc2k.npz")
-    fit = be.EPCA(10, "poisson", row_effect=True).fit(X)
+    fit = be.EPCA(10, "poisson", row_effect=True, epsilon=epsilon).fit(X)
     x, mean = X.toarray(), fit.fitted()
     deviance = 2 * np.sum(xlogy(x, x) - x * fit.fitted("natural") - x + mean)
-    assert fit.converged_ and deviance < 4_985_000
+    assert fit.converged_ and deviance < target
     assert fit.deviance_ == pytest.approx(deviance, rel=1e-5)
     assert np.all(fit.explained_deviance_ratio_ > 0)
 

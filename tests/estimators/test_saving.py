@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import bayes_epca as be
+from bayes_epca.estimators import records
+from tests.estimators.saved import cases
 from tests.simulate import planted
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
@@ -36,6 +38,36 @@ def test_a_version_1_file_opens_whole_and_saves_again(name, tmp_path):
         assert again.get_params() == loaded.get_params()
         pd.testing.assert_frame_equal(again.frame("loadings"), loaded.frame("loadings"))
         np.testing.assert_array_equal(again.transform(X, row_covariates=batch), scores)
+
+
+@pytest.mark.parametrize("name", cases.models())
+def test_version_1_studies_keep_their_results(name, tmp_path):
+    _, X, sides, _ = cases.models()[name]
+    loaded = be.load(SAVED / f"version_1_{name}.npz")
+    with np.load(SAVED / "version_1_results.npz") as expected:
+        for fit in (loaded, be.load(loaded.save(tmp_path / "again.npz"))):
+            for kind, found in cases.results(fit, X, sides).items():
+                np.testing.assert_allclose(
+                    found, expected[f"{name} {kind}"], atol=1e-4, err_msg=kind
+                )
+    assert loaded.prior_scales_.empty and "Deviance" in loaded.summary()
+
+
+@pytest.mark.parametrize("name", ["covariates", "mixed", "rotated_posterior"])
+def test_a_version_2_file_keeps_its_results(name):
+    _, X, sides, _ = cases.models()[name]
+    with np.load(SAVED / "version_2_results.npz") as expected:
+        loaded = be.load(SAVED / f"version_2_{name}.npz")
+        for kind, found in cases.results(loaded, X, sides).items():
+            np.testing.assert_allclose(found, expected[f"{name} {kind}"], atol=1e-4, err_msg=kind)
+
+
+def test_a_file_names_no_class(tmp_path):
+    estimator, X, sides, _ = cases.models()["covariates"]
+    with np.load(estimator.fit(X, **sides).save(tmp_path / "model.npz")) as arrays:
+        header = arrays["header"].tobytes().decode()
+    assert '"pooled prior"' in header
+    assert not [x for x in (be.EPCA, *records.RECORDS.values()) if f'"{x.__name__}"' in header]
 
 
 def test_a_custom_family_is_passed_again(tmp_path):

@@ -41,10 +41,7 @@ def test_planted_components_are_recovered(case):
 
 
 @each(lambda case: case.estimated)
-def test_planted_dispersions_are_recovered(case, request):
-    if case.name == "negative_binomial-canonical":
-        reason = "The size is estimated under the log link, whose misfit makes it 17% too small."
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_planted_dispersions_are_recovered(case):
     found = estimate(case)
     if case.estimated == "thresholds":
         # The normaliser and the intercept take up a constant and a slope.

@@ -71,5 +71,8 @@ def test_the_check_fails_without_the_short_factors_determinant(monkeypatch):
 @pytest.mark.parametrize("family", ["poisson", pytest.param("bernoulli", marks=pytest.mark.slow)])
 def test_default_intervals_cover(family):
     scenarios = ("missing", "weak", "surplus")
-    shares = [coverage(family, scenario, seed)[0] for seed, scenario in enumerate(scenarios)]
+    shares = [
+        coverage(family, scenario, seed)[0]["natural"].mean()
+        for seed, scenario in enumerate(scenarios)
+    ]
     assert 0.86 < np.mean(shares) < 0.95

@@ -3,8 +3,9 @@ import pytest
 
 import bayes_epca as be
 from bayes_epca._jax import compiled
-from bayes_epca.inference import fitting, mode
+from bayes_epca.inference import mode, variational
 from bayes_epca.inference.device import on_device
+from bayes_epca.inference.keeper import Keeper
 from bayes_epca.inference.minimiser import SUFFIX
 from tests.simulate import planted
 
@@ -34,7 +35,7 @@ def test_a_posterior_leaves_single_precision_once_its_noise_proves_too_faint(noi
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 30)) + rng.normal(0, noise, (200, 30))
     estimator = be.BayesianEPCA(2)
-    setup = estimator._setup(estimator._encode(X)[-1], 2)
+    setup = estimator._setup(estimator._encode(X)[-1].at_rank(2), Keeper())
     assert setup.device.blocks[0].x.dtype == np.float32
-    fitting.pilot(setup, lambda: None)
+    setup = variational.approximate(setup, lambda: None, rough=True)[0]
     assert setup.device.blocks[0].x.dtype == dtype

@@ -4,7 +4,7 @@ import scipy.sparse
 
 import bayes_epca as be
 from bayes_epca.data import inputs
-from bayes_epca.inference import posterior, variational
+from bayes_epca.inference import posterior
 from tests.simulate import planted
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
@@ -18,7 +18,7 @@ def case():
 
 @pytest.fixture(scope="module")
 def expected(case):
-    """Intervals from NUTS, started at the mode."""
+    """Intervals from NUTS, with its long warm-up."""
     return be.BayesianEPCA(2, "poisson").fit(case[0]).interval("natural")
 
 
@@ -35,8 +35,8 @@ def test_intervals_are_nearly_those_of_nuts(case, expected):
 
 
 @pytest.mark.parametrize("costly", [False, True])
-def test_nuts_from_a_variational_start_has_the_same_posterior(case, expected, costly, monkeypatch):
-    monkeypatch.setattr(variational, "WORTH_CELLS", 0)
+def test_nuts_with_a_short_warm_up_has_the_same_posterior(case, expected, costly, monkeypatch):
+    monkeypatch.setattr(posterior, "SHORT_WARMUP_CELLS", 0)
     monkeypatch.setattr(posterior, "COSTLY_SIZE", 0 if costly else np.inf)
     fit = be.BayesianEPCA(2, "poisson").fit(case[0])
     assert fit._posterior.settings.warmup == (12 if costly else 30)

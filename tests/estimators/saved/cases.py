@@ -1,4 +1,4 @@
-"""What the saved files were fitted to. Commit 8957f30 wrote the version 1 files and results."""
+"""What the saved files were fitted to. Commit 8957f30 wrote those of version 1."""
 
 import numpy as np
 import pandas as pd

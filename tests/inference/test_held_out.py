@@ -1,10 +1,12 @@
-"""With the default ε, held-out cells are predicted better than by column means."""
+"""With the default priors, held-out cells are predicted better than by column means."""
 
 import numpy as np
 import pytest
+import scipy.special
 import scipy.stats
 
 import bayes_epca as be
+from benchmarks import grid
 from tests.simulate import planted
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
@@ -39,9 +41,18 @@ def test_over_dispersed_counts_fitted_as_poisson(estimator):
     assert gain(estimator(2, "poisson"), X, 0) > 0
 
 
-def test_a_nearly_empty_table_gets_enough_epsilon_to_be_sampled():
-    """The docs' formula: with columns a fiftieth filled, t = r (50 − 10)."""
-    X = (np.arange(100)[:, None] % 50 == np.arange(200) % 50) * 1.0
-    ratio = 2 * (99 + 200 - 2) / X.size
-    found = be.BayesianEPCA(2, "bernoulli").prepare(X).epsilon
-    assert found == pytest.approx(0.1 * (40 * ratio) ** 0.75)
+def test_a_nearly_empty_table_can_be_sampled():
+    rng = np.random.default_rng(0)
+    theta = -4.5 + rng.normal(0, 0.7, 40) + np.outer(rng.normal(size=100), rng.normal(size=40))
+    X = rng.random(theta.shape) < scipy.special.expit(theta)
+    assert X.mean() < 0.03
+    assert be.BayesianEPCA(2, "bernoulli").fit(X).converged_
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("kind", "missing"), [("binary", 0.9), ("counts", 0.5), ("counts", 0.95)])
+def test_weak_components_do_not_lose_to_none(kind, missing, seed):
+    rng = np.random.default_rng(seed)
+    X, hidden = grid.simulate(kind, (150, 100), 0.3, 3, rng), rng.random((150, 100)) < missing
+    (score, _), (null, _) = (grid.held_out(X, hidden, grid.FAMILIES[kind], k) for k in (3, 0))
+    assert score > null - 0.01
