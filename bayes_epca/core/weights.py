@@ -5,14 +5,13 @@ therefore sampled as ⌈w⌉ copies, each with its own scores, which is exact fo
 
 A copy that is worth r < 1 has the density  p(x, a)ʳ · q(a)¹⁻ʳ  for its scores a, where q is close
 to their posterior. Then a keeps that posterior, and the density integrates to nearly p(x)ʳ. Here q
-says that Newton's step from a is normal with the inverse information as its covariance, which is
-exact for a Gaussian row.
+says that the gradient at a is normal, with the information near the row's mode as its covariance.
+The information at a is the Jacobian. For a Gaussian row, q is the posterior itself.
 """
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 
 from bayes_epca._jax import Array
 from bayes_epca.core.objective import Free, row_newton
@@ -46,18 +45,32 @@ def log_fractions(problem: Problem, factors: Factors, free: Free, hyper: Array) 
     (mean, covariance), every = spread(share), spread(jnp.ones_like(share))[1]
     levels = problem.priors.levels.row_normal(problem.setting, hyper)
     prior = levels.before(problem.terms.columns.basis).after(jnp.linalg.inv(covariance))
-    prior_slope = prior.slope(own.at[:, :k].add(-mean))
 
     at_draw = jax.tree.map(
         lambda new, old: jnp.asarray(new, jnp.result_type(old)),
         problem.at_dispersions(free),
         problem,
     )
-    _, slope, information = row_newton(at_draw, own, factors.right(problem.terms))
-    root = jnp.linalg.cholesky(information + prior.precision)
-    step = solve_triangular(root, (slope + prior_slope)[..., None], lower=True)[..., 0]
-    log_q = jnp.sum(jnp.log(jnp.diagonal(root, axis1=1, axis2=2)) - step**2 / 2, axis=1)
+    right = factors.right(problem.terms)
+    _, slope, information = row_newton(at_draw, own, right)
+    slope += prior.slope(own.at[:, :k].add(-mean))
+    step, here = _solve(information + prior.precision, slope)
+    at_mode, there = _solve(row_newton(at_draw, own - step, right)[2] + prior.precision, slope)
+    log_q = here - (there + jnp.sum(slope * at_mode, axis=1)) / 2
     sizes = (
         len(share) * jnp.linalg.slogdet(every)[1] - share.sum() * jnp.linalg.slogdet(covariance)[1]
     )
     return (1 - share) @ log_q + sizes / 2
+
+
+def _solve(matrices: Array, vectors: Array) -> tuple[Array, Array]:
+    """Solutions (n, m) and log determinants (n,) for positive-definite matrices.
+
+    Elimination runs over all rows at once, where a library would make a call for each.
+    """
+    table = jnp.moveaxis(jnp.concatenate([matrices, vectors[..., None]], axis=2), 0, -1)
+    log_determinant = 0.0
+    for pivot, unit in enumerate(np.eye(len(table))):
+        log_determinant += jnp.log(table[pivot, pivot])
+        table -= (table[:, pivot] - unit[:, None])[:, None] * (table[pivot] / table[pivot, pivot])
+    return table[:, -1].T, log_determinant

@@ -35,7 +35,7 @@ class EPCA(BaseEPCA):
     progress : whether to draw a progress bar. "auto" does so for long work on a terminal.
     tol : stop when less than this share of the objective remains. "auto" is 1e-6, and less for a
         small table.
-    max_iter : the most gradients to spend.
+    max_iter : the most gradients to spend on the mode, and the most rounds on its priors.
     """
 
     _sampled = False

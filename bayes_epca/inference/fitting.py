@@ -91,6 +91,7 @@ def fit_mode(
     Under a curved link, a mode can predict worse than no components even where they are real: it
     ignores how uncertain they are. With learned priors, the weakest are then held at zero.
     """
+    setup = dataclasses.replace(setup, most_rounds=min(setup.most_rounds, max_iter))
     mode, problem = _fit(setup, tol, max_iter, tick, start), setup.problem
     k, curved = problem.n_components, not all(family.quadratic for family in problem.families)
     if (

@@ -16,7 +16,7 @@ from bayes_epca.families.moments import outer_products, quadratic_forms
 from bayes_epca.families.special import slopes
 
 #: A gain is clear when it is this many times its standard error.
-STANDARD_ERRORS = 2
+STANDARD_ERRORS = 1
 
 
 def variances(chunk: Problem, block: Block, left: Array, right: Array, covariances: Pair) -> Pair:

@@ -29,6 +29,7 @@ class Setup(Held):
     level: np.ndarray
     units: np.ndarray  # (d,) the size of a unit change in each column's predictor
     seed: int
+    most_rounds: int = 500  # of a variational fit
     faded: int = 0  # how many of the last components are held at zero
     keeper: Keeper = dataclasses.field(default_factory=Keeper)
 

@@ -28,7 +28,7 @@ from bayes_epca.priors.joint import Normals
 from bayes_epca.priors.levels import Flat, Learned
 
 #: The fit has settled when a round moves the lines by less than this many standard deviations.
-SETTLED, MOST_ROUNDS = 0.005, 500
+SETTLED = 0.005
 #: The same for a fit that only starts the sampler.
 ROUGH, ROUGH_ROUNDS = 0.03, 100
 #: A component that has faded stays so. The first rounds therefore hold its prior wide, until none
@@ -169,7 +169,7 @@ def fit(
         least = overdispersion.least_factor(setup.problem)
         state = state.replace(noise=overdispersion.first(setup.problem, least))
     state = setup.keeper.recall(stage) or state
-    while state.change >= SETTLED and state.rounds < MOST_ROUNDS:
+    while state.change >= SETTLED and state.rounds < setup.most_rounds:
         old, state = state, _round(setup, state, least)
         tick()
         if not old.wide and enough(old, state):

@@ -52,7 +52,7 @@ def model(estimator: Any) -> dict[str, str]:
         "Constant": f"{counted(len(constant), 'column')} with one value or none: {some(constant)}"
         * bool(len(constant)),
         "ε": f"{estimator.epsilon_:.3g}" + " (automatic)" * isinstance(estimator.epsilon, str),
-        "Learned scales": "; ".join(f"{name} {number(scale)}" for name, scale in scales.items()),
+        "Scales": "; ".join(f"{name} {number(scale)}" for name, scale in scales.items()),
         "μ0": "the mean under the model with no components"
         if isinstance(estimator.mu0, str)
         else _span(estimator.mu0_),

@@ -128,8 +128,10 @@ def test_a_saved_fit_outlives_its_file(pair, tmp_path):
 
 
 def test_a_tall_table_starts_from_a_subset_and_reaches_the_same_fit(monkeypatch):
-    X, estimator = planted("poisson", 640, 5, 1, signal=0.6)[0], be.EPCA(1, "poisson")
-    expected = be.EPCA(1, "poisson").fit(X)
+    X, theta = planted("poisson", 640, 5, 1, signal=0.6)
+    estimator, learning = be.EPCA(1, "poisson", epsilon=0.1), be.EPCA(1, "poisson")
+    expected = be.EPCA(1, "poisson", epsilon=0.1).fit(X)
+    error = np.std(learning.fit(X).fitted("natural") - theta)
     monkeypatch.setattr(fitting, "SUBSET_CELLS", 400)
     sizes, descent = [], fitting.Descent
 
@@ -139,7 +141,9 @@ def test_a_tall_table_starts_from_a_subset_and_reaches_the_same_fit(monkeypatch)
 
     monkeypatch.setattr(fitting, "Descent", spy)
     same_fit(estimator.fit(X), expected)
-    assert sizes == [80, 640]
+    assert [size for size in sizes if size != 640] == [80]
+    # Learned priors come from the subset too, so they differ a little, and serve as well.
+    assert np.std(learning.fit(X).fitted("natural") - theta) < 1.02 * error and sizes.count(80) > 1
 
 
 def test_select_rank_hides_each_cell_once_and_finds_the_rank():
