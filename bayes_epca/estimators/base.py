@@ -32,7 +32,7 @@ from bayes_epca.estimators import (
 )
 from bayes_epca.estimators.checkpoint import Checkpoint
 from bayes_epca.estimators.fitted import Fit, FittedAttributes
-from bayes_epca.inference import baseline, exact, fitting, rows, scales
+from bayes_epca.inference import baseline, fitting, rows, scales
 from bayes_epca.inference.draws import Draws
 from bayes_epca.inference.keeper import Keeper
 from bayes_epca.inference.setup import Setup, default_epsilon, for_posterior, set_up
@@ -66,14 +66,11 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
     def _setup(self, problem: Problem, keeper: Keeper) -> Setup:
         """The problem with its no-component model and this estimator's priors."""
         seed, epsilon = arguments.seed(self.random_state), self._plain_epsilon(problem)
-        recovered = keeper.plain and arguments.is_auto(self.epsilon)
-        recovered = recovered and (self._sampled or not exact.is_pca(problem))
-        if epsilon is None and not keeper.plain:
-            guards.check_total_weight(problem)
         problem = fitting.with_settled_dispersions(problem, seed)
-        setup = set_up(problem, epsilon or 0.0 if keeper.plain else epsilon, seed, self._sampled)
-        if recovered:
-            setup = setup.at(setup.problem.with_priors(epsilon=np.array(version_1.epsilon(setup))))
+        if keeper.plain and arguments.is_auto(self.epsilon):
+            setup = version_1.at_its_epsilon(set_up(problem, 0.0, seed, self._sampled))
+        else:
+            setup = set_up(problem, epsilon, seed, self._sampled)
         return dataclasses.replace(setup, keeper=keeper)
 
     def _rank(self, problem: Problem, keeper: Keeper) -> int:
@@ -96,6 +93,8 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
 
     def _solve_at(self, rank: int, coding: Encoding, problem: Problem, keeper: Keeper) -> Fit:
         problem = problem.at_rank(rank)
+        if self._plain_epsilon(problem) is None and not keeper.plain:
+            guards.check_total_weight(problem)
         if self._sampled or arguments.is_auto(self.epsilon):
             guards.check_linked(problem, coding.rows, coding.schema.labels)
         return self._finish(coding, problem, keeper).in_units_of(problem.terms)

@@ -14,7 +14,7 @@ from bayes_epca.core.terms import Factors
 from bayes_epca.core.weights import with_copies
 from bayes_epca.data.encoding import Encoding, densified
 from bayes_epca.errors import ConvergenceWarning, InputError
-from bayes_epca.estimators import arguments, guards, hints, idata, outputs, reading
+from bayes_epca.estimators import arguments, hints, idata, outputs, reading
 from bayes_epca.estimators.base import BaseEPCA
 from bayes_epca.estimators.fitted import SUMMARY_DRAWS, Fit
 from bayes_epca.estimators.point import EPCA
@@ -167,8 +167,6 @@ class BayesianEPCA(BaseEPCA):
         _check_size(size, f"{count:,} draws", f"Use fewer draws or components, or use {other}")
         if not size:
             raise InputError("The model has nothing to sample. Add a component or the intercepts.")
-        if self._plain_epsilon(problem) is None:
-            guards.check_total_weight(problem)
         if problem.spare < 1 and jax.tree.leaves(problem.free):
             raise InputError(
                 f"n_components={problem.n_components} fits every cell exactly, which leaves "

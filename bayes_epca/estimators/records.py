@@ -19,11 +19,11 @@ from bayes_epca.data.schema import Group, Schema
 from bayes_epca.data.sparse_blocks import Recoded
 from bayes_epca.estimators.fitted import Fit
 from bayes_epca.families.dispersion import Dispersion, Thresholds
+from bayes_epca.inference.approximation import Approximation
 from bayes_epca.inference.baseline import Smoothing
 from bayes_epca.inference.convergence import Convergence
 from bayes_epca.inference.draws import Draws
 from bayes_epca.inference.posterior import Posterior, Settings, Stage
-from bayes_epca.inference.variational import Approximation
 from bayes_epca.inference.variational_draws import Settling
 from bayes_epca.priors.joint import Priors
 from bayes_epca.priors.levels import Flat, Learned, Term

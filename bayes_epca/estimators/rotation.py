@@ -31,10 +31,11 @@ def rotated(estimator: Estimator, method: str, normalize: bool, power: float) ->
     arguments.real("power", power, 1, np.inf, closed=True)
     fit = estimator._fitted
     fit.refuse_metric("A rotation")
-    if fit.point.rank < 2:
+    live = fit.point.rank - fit.faded
+    if live < 2:
         return copy.copy(estimator)
     weight = fit.problem.row_weight
-    point = axes.fix_signs(axes.diagonalise(fit.point, weight))
+    point = axes.fix_signs(axes.diagonalise(fit.point.leading(live), weight))
     lengths = axes.singular_values(point, weight)
     if lengths[-1] <= 1e-12 * lengths[0]:
         raise InputError(
@@ -62,7 +63,10 @@ def rotated(estimator: Estimator, method: str, normalize: bool, power: float) ->
     order = np.argsort(-axes.singular_values(reference, weight), kind="stable")
     reference = axes.fix_signs(axes.turn(reference, np.eye(point.rank)[:, order]))
     if fit.posterior is None:
-        return _replaced(estimator, reference, method)
+        scores = np.hstack([reference.scores, fit.point.scores[:, live:]])
+        loadings = np.vstack([reference.loadings, fit.point.loadings[live:]])
+        turned = dataclasses.replace(reference, scores=scores, loadings=loadings)
+        return _replaced(estimator, turned, method)
     draws = fit.posterior.draws
     # A rotation depends on the scores only through their Gram matrix.
     stand_in = dataclasses.replace(draws.factors, scores=draws.score_roots(weight))

@@ -19,6 +19,8 @@ from bayes_epca.inference.keeper import Keeper
 
 #: Held-out scores settle long before the optimum does.
 TOLERANCE = 1e-5
+#: Scores this close are equal. A rank whose last component faded repeats the one before it.
+TIE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def select_rank(
                 score, count = cells.held_out_scores(fitted, seen, Draws.single(fitted, start))
                 scores[index] += score
                 counts[index] += count
-                used[index] += float(setup.problem.epsilon) / folds
+                used[index] += float(mode.setup.problem.epsilon) / folds
                 converged[index] &= mode.converged
     return _choose(grid, scores, counts[0], full.row_weight, used, converged)
 
@@ -118,7 +120,7 @@ def _choose(
             "converged": converged,
         }
     )
-    close = table[usable & (means + errors >= means[top])]
+    close = table[usable & (means + np.maximum(errors, TIE) >= means[top])]
     best = close.sort_values(["rank", "score"], ascending=[True, False]).index[0]
     ordered = table.sort_values(["rank", "epsilon"], ignore_index=True)
     return Selection(grid[best][1], grid[best][0], ordered)

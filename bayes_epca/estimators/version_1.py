@@ -11,13 +11,13 @@ from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors, Regressors, Terms
 from bayes_epca.estimators.records import RECORDS, described
 from bayes_epca.families.moments import column_means, column_sums
-from bayes_epca.inference import axes
+from bayes_epca.inference import axes, exact
+from bayes_epca.inference.approximation import Approximation
 from bayes_epca.inference.baseline import with_open_lines
 from bayes_epca.inference.draws import Draws
 from bayes_epca.inference.posterior import Stage
 from bayes_epca.inference.setup import Setup
 from bayes_epca.inference.spectral import spectrum
-from bayes_epca.inference.variational import Approximation
 from bayes_epca.priors.joint import Priors
 from bayes_epca.priors.levels import Flat
 
@@ -110,8 +110,14 @@ def _sampler(stage: Stage, problem: Problem) -> Stage:
     )
 
 
-def epsilon(setup: Setup) -> float:
-    """The ε of a version 1 run with epsilon="auto", which its checkpoint does not hold."""
+def at_its_epsilon(setup: Setup) -> Setup:
+    """With the ε of a version 1 run with epsilon="auto", which its checkpoint does not hold."""
+    if exact.is_pca(setup.problem) and not setup.sampled:
+        return setup
+    return setup.at(setup.problem.with_priors(epsilon=np.array(_epsilon(setup))))
+
+
+def _epsilon(setup: Setup) -> float:
     problem, k = setup.problem, setup.problem.n_components
     found = spectrum(problem, setup.device, setup.level, setup.seed)
     shares, rows = found.squares / max(found.total, 1e-300), problem.row_weight.sum()

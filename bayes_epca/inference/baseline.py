@@ -145,8 +145,8 @@ def at_learned_scales(held: Held, smoothing: Smoothing) -> Problem:
     )
     covariate = np.arange(columns.mean.shape[1]) >= first
     columns = Normal(columns.mean, columns.precision * np.outer(covariate, covariate))
-    fitted = fit_baseline(held.at(problem.with_priors(held=(rows, columns))), smoothing)
-    return problem.with_priors(baseline=fitted)
+    blank = problem.with_priors(held=(rows, columns), baseline=problem.terms.zeros())
+    return problem.with_priors(baseline=fit_baseline(held.at(blank), smoothing))
 
 
 def _independence(problem: Problem, levels: np.ndarray) -> Factors:

@@ -45,7 +45,7 @@ def _gradient(
             leverage = jnp.minimum(
                 in_row + in_column - both, jnp.where(given, np.inf, 1).astype(eta.dtype)
             )
-            leverage *= block.weigh(block.family.weight) / mass
+            leverage *= block.weigh(block.family.weight) / jnp.where(mass > 0, mass, 1)
 
             steady, eta = block.family.at_same_mean(eta)
             block = block.replace(family=steady)

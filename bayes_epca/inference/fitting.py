@@ -146,7 +146,7 @@ def _fit(
             with _compiling_descent(setup):
                 setup, start, root = begin(setup, tick)
         small = np.prod(problem.shape) < SINGLE_PRECISION_CELLS
-        aim = tol or (1e-12 if small else DEFAULT_TOL)
+        aim = tol or (1e-13 if small else DEFAULT_TOL)
         state: tuple = saved or (start, setup.problem.free, [], np.inf)
         setup, raw, trace, remaining = _descend(setup, stage, state, aim, max_iter, tick)
         raw = _place_weightless(setup.problem, raw)

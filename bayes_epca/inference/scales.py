@@ -8,9 +8,9 @@ import numpy as np
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors
 from bayes_epca.inference import axes, overdispersion, variational
+from bayes_epca.inference.approximation import Approximation
 from bayes_epca.inference.minimiser import Tick
 from bayes_epca.inference.setup import Setup
-from bayes_epca.inference.variational import Approximation
 from bayes_epca.priors.normal import Normal
 
 #: From this many cells rounds are costly, and stop once no shrinkage factor moves by this much.
@@ -112,26 +112,11 @@ def _epsilon(setup: Setup, state: Approximation) -> float:
     A point estimate cannot average over its uncertainty, and for a count too low a mean costs far
     more than too high a one. The conjugate prior keeps an uncertain mean away from zero.
     """
-    if not all(family.log_counts for family in setup.problem.families):
-        return float(setup.problem.epsilon)
-    problem, weight = setup.problem, setup.problem.row_weight
-    of_rows, of_columns = state.mean.partners(problem.terms)
-    of_rows, squares = of_rows / setup.units[:, None], setup.units[:, None, None] ** 2
-    rows = (
-        np.average(state.covariances[0], axis=0, weights=weight)
-        * (of_rows.T @ of_rows)
-        / len(of_rows)
-    )
-    columns = (
-        np.mean(state.covariances[1] / squares, axis=0)
-        * ((of_columns.T * weight) @ of_columns)
-        / weight.sum()
-    )
-    share = min(problem.observed_share, 1.0)
-    return max(
-        share * min(EPSILON_RATE * (rows.sum() + columns.sum()), MOST_EPSILON),
-        float(problem.epsilon),
-    )
+    problem = setup.problem
+    if not all(family.log_counts for family in problem.families):
+        return float(problem.epsilon)
+    complete = min(EPSILON_RATE * state.variance(problem, setup.units), MOST_EPSILON)
+    return max(min(problem.observed_share, 1.0) * complete, float(problem.epsilon))
 
 
 def _strengths(problem: Problem, state: Approximation) -> np.ndarray:

@@ -9,9 +9,9 @@ import numpy as np
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors
 from bayes_epca.inference import axes, posterior, shifts, variational
+from bayes_epca.inference.approximation import Approximation
 from bayes_epca.inference.draws import Draws
 from bayes_epca.inference.setup import Setup
-from bayes_epca.inference.variational import Approximation
 
 FEWEST_DRAWS, DRAWS = 100, 1000
 #: This many draws start the sampler.

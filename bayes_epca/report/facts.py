@@ -148,7 +148,7 @@ def _about_axes(estimator: Any, fit: Fit) -> list[str]:
 
 
 def _about_faded(estimator: Any, fit: Fit) -> list[str]:
-    if not fit.faded or fit.rotation_name:
+    if not fit.faded:
         return []
     names = estimator.component_labels_[-fit.faded :]
     return [

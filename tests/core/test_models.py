@@ -4,10 +4,13 @@ import jax
 import numpy as np
 import numpyro
 import pytest
+import scipy.optimize
 import scipy.special
 import scipy.stats
+from jax.flatten_util import ravel_pytree
 from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO, init_to_value
 from numpyro.infer.autoguide import AutoDelta
+from numpyro.infer.util import log_density
 
 import bayes_epca as be
 from bayes_epca.inference import gauge
@@ -22,7 +25,8 @@ Z = 4.5
 @pytest.mark.parametrize("family", ["gaussian", "bernoulli", "binomial", "poisson"])
 def test_plain_svi_with_adam_reaches_the_same_optimum(family):
     X = planted(family, signal=1.5, missing=0.1)[0]
-    fit = be.EPCA(2, be.families.Binomial(3) if family == "binomial" else family).fit(X)
+    family = be.families.Binomial(3) if family == "binomial" else family
+    fit = be.EPCA(2, family, epsilon=0.1).fit(X)
     rng = np.random.default_rng(0)
     start = {"scores": rng.normal(0, 0.1, (40, 2)), "loadings": rng.normal(0, 0.1, (2, 12))}
     start["column_coef"] = np.zeros((1, 12))
@@ -36,6 +40,24 @@ def test_plain_svi_with_adam_reaches_the_same_optimum(family):
 
     found = jax.device_get(guide.median(run(fit.problem_)))
     theta = found["scores"] @ found["loadings"] + found["column_coef"]
+    np.testing.assert_allclose(theta, fit.fitted("natural"), atol=2e-3)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_the_default_point_estimate_is_the_mode_of_map_model(family):
+    X, x = planted(family, missing=0.1)[0], np.random.default_rng(1).normal(7, 2, (40, 1))
+    fit, rng = be.EPCA(2, family).fit(X, row_covariates=x), np.random.default_rng(0)
+    shapes = {"scores": (40, 2), "loadings": (2, 12), "column_coef": (2, 12)}
+    with jax.enable_x64(True):
+        flat, sites = ravel_pytree({name: np.zeros(x) for name, x in shapes.items()})
+        problem = fit.problem_
+        loss = jax.value_and_grad(lambda x: -log_density(be.map_model, (problem,), {}, sites(x))[0])
+        # The objective is not convex, so take the best of several starts.
+        starts, loss = rng.normal(0, 0.01, (4, len(flat))), jax.jit(loss)
+        ends = [scipy.optimize.minimize(loss, x, jac=True, tol=1e-7) for x in starts]
+        best = min(ends, key=lambda end: end.fun).x
+        found = jax.device_get(sites(best))
+    theta = found["scores"] @ found["loadings"] + np.c_[np.ones(40), x] @ found["column_coef"]
     np.testing.assert_allclose(theta, fit.fitted("natural"), atol=2e-3)
 
 
@@ -69,6 +91,23 @@ def test_plain_nuts_reaches_the_same_posterior(family):
     estimator = be.BayesianEPCA(1, family, epsilon=0.3, draws=1000)
     found = mean_and_error(moments(theta_draws(estimator.fit(X)))[..., :-1])
     assert largest_z(found, [x[:-1] for x in plain_nuts(estimator.prepare(X))]) < Z
+
+
+def test_plain_nuts_reaches_the_posterior_under_learned_priors():
+    """The shipped sampler moves the coefficients in other coordinates, and pins the factors."""
+    X, x = (
+        planted("poisson", 24, 8, 1, missing=0.05)[0],
+        np.random.default_rng(1).normal(size=(24, 1)),
+    )
+    estimator = be.BayesianEPCA(1, "poisson", draws=1000).fit(X, row_covariates=x)
+    with jax.enable_x64(True):
+        kernel = NUTS(be.model, target_accept_prob=0.95)
+        mcmc = MCMC(kernel, num_warmup=400, num_samples=2000, progress_bar=False)
+        mcmc.run(jax.random.key(0), estimator.problem_)
+        expected = np.asarray(mcmc.get_samples()["column_coef"])[None, :, 1]
+    found = estimator.idata_.posterior["coef"].values[:, :, 0]
+    both = (mean_and_error(np.concatenate([x, x**2], axis=2)) for x in (found, expected))
+    assert largest_z(*both) < Z
 
 
 @pytest.fixture(scope="module")

@@ -223,3 +223,17 @@ def test_the_rank_search_widens():
     rng = np.random.default_rng(0)
     Y = low_rank(rng, 300, 60, 13, 1) + rng.normal(size=(300, 60))
     assert be.EPCA("auto").fit(Y).n_components_ == 13
+
+
+def test_a_faded_component_is_zero_and_everything_still_works(tmp_path):
+    rng = np.random.default_rng(0)
+    Y = rng.poisson(np.exp(1 + low_rank(rng, 80, 20, 2, 0.5)))
+    fit = be.EPCA(4, "poisson", row_effect=True).fit(Y)
+    assert np.abs(fit.scores_[:, 2:]).max() < 1e-6
+    np.testing.assert_allclose(fit.components_ @ fit.components_.T, np.eye(4), atol=1e-9)
+    for result in (fit, fit.rotate("promax")):
+        np.testing.assert_allclose(result.fitted(), fit.fitted())
+        np.testing.assert_allclose(result.transform(Y[:7]), result.scores_[:7], atol=1e-3)
+    assert fit.objective_trace_[-1] == pytest.approx(fit.objective_ + fit.penalty_)
+    none = be.EPCA(2, "poisson").fit(rng.poisson(3, (80, 20)))
+    assert "faded to zero" in none.report(tmp_path / "report.html").read_text("utf-8")
