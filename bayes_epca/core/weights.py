@@ -69,7 +69,7 @@ def _solve(matrices: Array, vectors: Array) -> tuple[Array, Array]:
     Elimination runs over all rows at once, where a library would make a call for each.
     """
     table = jnp.moveaxis(jnp.concatenate([matrices, vectors[..., None]], axis=2), 0, -1)
-    log_determinant = 0.0
+    log_determinant: Array = 0.0
     for pivot, unit in enumerate(np.eye(len(table))):
         log_determinant += jnp.log(table[pivot, pivot])
         table -= (table[:, pivot] - unit[:, None])[:, None] * (table[pivot] / table[pivot, pivot])
