@@ -41,7 +41,7 @@ class Draws:
     def mean(self) -> "Draws":
         return jax.tree.map(lambda x: x.mean(axis=0, dtype=float), self)
 
-    def score_roots(self, weight: np.ndarray) -> np.ndarray:
+    def score_roots(self, weight: np.ndarray) -> Array:
         """(draws, k, k) R, where RᵀR is the Gram matrix of the scores under the row weights."""
         if self.roots is not None:
             return self.roots
