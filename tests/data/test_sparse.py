@@ -142,8 +142,8 @@ def test_a_tall_table_starts_from_a_subset_and_reaches_the_same_fit(monkeypatch)
     monkeypatch.setattr(fitting, "Descent", spy)
     same_fit(estimator.fit(X), expected)
     assert [size for size in sizes if size != 640] == [80]
-    # Learned priors come from the subset too, so they differ a little, and serve as well.
-    assert np.std(learning.fit(X).fitted("natural") - theta) < 1.02 * error and sizes.count(80) > 1
+    # Learned priors come from the subset too, where a scale has an error of 1 / √160.
+    assert np.std(learning.fit(X).fitted("natural") - theta) < 1.08 * error and sizes.count(80) > 1
 
 
 def test_select_rank_hides_each_cell_once_and_finds_the_rank():
