@@ -205,6 +205,14 @@ def with_dispersion(block: Block, row_weight: np.ndarray) -> Block:
     return block if dispersion.free.size else block.replace(dispersion=None)
 
 
+def with_first_guess(block: Block, row_weight: np.ndarray) -> Block:
+    """With any estimated dispersion guessed again from the cells, as before a fit."""
+    if block.dispersion is None:
+        return block
+    unset = block.family.replace(**{str(block.family.dispersion): None})
+    return with_dispersion(block.replace(family=unset, dispersion=None), row_weight)
+
+
 def _with_mu0(schema: Schema, block: Block, mu0: Any) -> Block:
     if isinstance(mu0, str) and mu0 == "auto":
         return block

@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors
-from bayes_epca.data.encoding import densified, with_dispersion
+from bayes_epca.data.encoding import densified, with_first_guess
 from bayes_epca.data.table import Table, matched
 from bayes_epca.errors import InputError
 from bayes_epca.inference import exact
@@ -37,9 +37,7 @@ class Metric:
             )
         x = _right(_left(self.rows, exact.target(problem)), self.columns)
         block = block.replace(x=x, offset=None)
-        if refit_scale and block.dispersion is not None:
-            unset = block.replace(family=block.family.replace(scale=None), dispersion=None)
-            block = with_dispersion(unset, np.ones(n))
+        block = with_first_guess(block, np.ones(n)) if refit_scale else block
         rows, columns = (
             x if root is None else dataclasses.replace(x, matrix=root.T @ x.matrix, mixed=True)
             for x, root in ((problem.terms.rows, self.rows), (problem.terms.columns, self.columns))

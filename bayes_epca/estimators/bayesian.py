@@ -12,7 +12,7 @@ import scipy.stats
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors
 from bayes_epca.core.weights import with_copies
-from bayes_epca.data.encoding import Encoding, densified
+from bayes_epca.data.encoding import Encoding, densified, with_first_guess
 from bayes_epca.errors import ConvergenceWarning, InputError
 from bayes_epca.estimators import arguments, hints, idata, outputs, reading
 from bayes_epca.estimators.base import BaseEPCA
@@ -189,7 +189,9 @@ class BayesianEPCA(BaseEPCA):
         if "map" not in derived:
             epsilon = "auto" if fit.problem.priors.learned else self.epsilon_
             mode = self._point_estimator(n_components=fit.point.rank, epsilon=epsilon)
-            mode._fit = mode._solve_under(fit.metric, fit.encoding, fit.problem, Keeper())
+            blocks = (with_first_guess(b, fit.problem.row_weight) for b in fit.problem.blocks)
+            problem = fit.problem.replace(blocks=tuple(blocks))
+            mode._fit = mode._solve_under(fit.metric, fit.encoding, problem, Keeper())
             if not mode.converged_:
                 warnings.warn(f"map_: {mode._fit.verdict}", ConvergenceWarning, stacklevel=2)
             derived["map"] = mode
