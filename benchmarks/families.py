@@ -20,10 +20,12 @@ import pandas as pd
 from calibration import FAMILIES, SCENARIOS, simulate
 from scipy.special import log_ndtr
 from scipy.stats import norm
-from tune_epsilon import held_out
 
 import bayes_epca as be
 from bayes_epca.core.objective import objective
+from bayes_epca.data import encoding
+from bayes_epca.data.inputs import as_table
+from bayes_epca.inference import cells
 from bayes_epca.inference.device import on_device
 
 HEART = (
@@ -42,6 +44,13 @@ TABLES = [
     ("kelp_cover", 2, False, [be.families.Binomial(80)]),
     ("bfi", 5, False, ["ordinal"]),
 ]
+
+
+def held_out(estimator, X, hidden):
+    fit = estimator.fit(pd.DataFrame(X).mask(hidden))._fitted
+    full = encoding.new_rows(fit.encoding, fit.problem, as_table(X), encoding.Sides())
+    totals, counts = cells.held_out_scores(full, fit.problem, fit.thinned(200))
+    return totals.sum() / counts.sum()
 
 
 def gaussian_score(X, hidden, rank, row_effect, family):
