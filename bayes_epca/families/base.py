@@ -48,6 +48,11 @@ def one_node(eta: Array) -> tuple[Array, Array]:
     return eta[None], jnp.ones(1, eta.dtype)
 
 
+def exponential_node(eta: Array, variance: Array) -> tuple[Array, Array]:
+    """Where exp has its mean. A rare column in an extreme row would overflow without the cap."""
+    return one_node(eta + jnp.minimum(variance / 2, 5))
+
+
 def as_numbers(parameter: Any) -> np.ndarray:
     """A parameter as floats. Anything else is NaN, which fails the family's own check."""
     try:

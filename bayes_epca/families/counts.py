@@ -8,7 +8,7 @@ import scipy.stats
 from jax.scipy.special import gammaln, xlogy
 
 from bayes_epca._jax import Array, pytree, static
-from bayes_epca.families.base import Family, one_node
+from bayes_epca.families.base import Family, exponential_node
 from bayes_epca.families.dispersion import Dispersion
 from bayes_epca.families.half_line import HalfLine, or_one
 from bayes_epca.families.moments import column_means, column_variances, inner_means
@@ -37,7 +37,7 @@ class Poisson(Drawn, Family):
         return jnp.log(t)
 
     def nodes(self, eta: Array, variance: Array) -> tuple[Array, Array]:
-        return one_node(eta + variance / 2)
+        return exponential_node(eta, variance)
 
     def link_variance(self, information: np.ndarray) -> np.ndarray:
         """That of the log-normal noise with the same coefficient of variation."""

@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 
 from bayes_epca._jax import Array, pytree, static
 from bayes_epca.errors import InputError
-from bayes_epca.families.base import Family, as_numbers, one_node
+from bayes_epca.families.base import Family, as_numbers, exponential_node
 from bayes_epca.families.binomial import Binomial
 from bayes_epca.families.counts import Poisson
 from bayes_epca.families.moments import inner_means, weighted_grams
@@ -69,7 +69,7 @@ class _Softmax(Family):
 
     def nodes(self, eta: Array, variance: Array) -> tuple[Array, Array]:
         """Jensen's bound on the mean of the log-partition."""
-        return one_node(eta + variance / 2)
+        return exponential_node(eta, variance)
 
     def row_information(self, eta: Array, mass: Array, right: Array) -> Array:
         weight = mass * self.expected(eta)
