@@ -17,6 +17,8 @@ from bayes_epca.priors.normal import Normal
 
 #: Imaginary observations of the column's level in each cell. They keep empty lines finite.
 SMOOTHING = 1e-3
+#: A vague prior with this many times the precision holds a coefficient at its mean.
+PINNED = 1e8
 
 
 @pytree
@@ -132,19 +134,16 @@ def fit_baseline(held: Held, smoothing: Smoothing) -> Factors:
     return dataclasses.replace(descent.factors, scores=pooled.scores, loadings=pooled.loadings)
 
 
-def at_learned_scales(held: Held, smoothing: Smoothing) -> Problem:
-    """The problem with its no-component model fitted again, under the covariates' held priors.
+def with_common_effects(held: Held, smoothing: Smoothing) -> Problem:
+    """The problem with its no-component model refitted, each covariate at its learned mean effect.
 
-    Otherwise μ0 would follow the noise in the covariates, and draw the fit after it.
+    If μ0 had each column's own coefficients, it would follow their noise and draw the fit after it.
     """
     problem, first = held.problem, held.problem.n_components + held.problem.intercept
     assert problem.priors.held is not None and isinstance(problem.priors.levels, Learned)
-    (rows, _), columns = (
-        defaults.vague(problem.terms, problem.priors.levels.units),
-        problem.priors.held[1],
-    )
+    rows, columns = defaults.vague(problem.terms, problem.priors.levels.units)
     covariate = np.arange(columns.mean.shape[1]) >= first
-    columns = Normal(columns.mean, columns.precision * np.outer(covariate, covariate))
+    columns = Normal(covariate * problem.priors.held[1].mean, PINNED * columns.precision)
     blank = problem.with_priors(held=(rows, columns), baseline=problem.terms.zeros())
     return problem.with_priors(baseline=fit_baseline(held.at(blank), smoothing))
 

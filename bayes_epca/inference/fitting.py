@@ -193,7 +193,7 @@ def begin(setup: Setup, tick: Tick) -> tuple[Setup, Factors, np.ndarray | None]:
             problem.with_priors(levels=priors.levels, held=priors.held, epsilon=priors.epsilon)
         )
         if problem.terms.rows.widths:
-            setup = setup.at(baseline.at_learned_scales(setup, setup.smoothing))
+            setup = setup.at(baseline.with_common_effects(setup, setup.smoothing))
     if not tall:
         return setup, start, root
     descent = Descent(part.device, start)

@@ -1,14 +1,17 @@
 """A prior that pools coefficients over lines: they share a learned mean and a learned scale."""
 
-#: Heavy tails are a mixture of normals that are these multiples of the scale, with weights that
-#: fall as the multiple squared. That is close to Student's t with two degrees of freedom.
 from typing import Any
 
 import numpy as np
 
 from bayes_epca._jax import Array, pytree, static
 
+#: Heavy tails are a mixture of normals that are these multiples of the scale, with weights that
+#: fall as the multiple squared. That is close to Student's t with two degrees of freedom.
 MULTIPLES = 3.0 ** np.arange(5)
+#: The scale of the mean that heavy-tailed coefficients share.
+COMMON_SCALE = 0.05
+ONE = np.ones(1)
 
 
 @pytree
@@ -39,6 +42,16 @@ class Pooled:
     def members(self) -> np.ndarray:
         """(m, groups): 1 where a coefficient belongs to a group."""
         return np.repeat(np.eye(len(self.widths)), self.widths, axis=0)
+
+    @property
+    def _of_mean(self) -> "Pooled":
+        """The learned mean's own prior. A common effect is as likely to be absent as any other."""
+        if self.heavy:
+            return Pooled(self.centre, self.widths, COMMON_SCALE, slab=self.mean_spread, heavy=True)
+        return Pooled(self.centre, self.widths, self.mean_spread)
+
+    def _mean_squares(self, hyper: Array) -> Array:
+        return (self.mean(hyper) - self.centre) ** 2 @ self.members
 
     def start(self) -> np.ndarray:
         """Hyperparameters that shrink little, so that a fit approaches its scales from above."""
@@ -77,8 +90,7 @@ class Pooled:
         """
         density = weight @ self._mixture(squares, sizes, hyper)[0]
         if self.mean_spread:
-            away = (self.mean(hyper) - self.centre)[0] / self.mean_spread
-            density -= away**2 @ self.members / 2
+            density += self._of_mean.log_density(self._mean_squares(hyper), ONE, ONE, hyper)
         if self.scale_spread:
             density -= ((hyper[self._means :] - np.log(self.scale)) / self.scale_spread) ** 2 / 2
         return density
@@ -102,6 +114,7 @@ class Pooled:
             scales = scales + slope / np.maximum(bend, 2 * np.abs(slope) + 1e-6)
         if self.mean_spread:
             pull = (weight * (sizes == 1))[:, None] * self.precision(squares, sizes, hyper)
-            slope = np.sum(pull * away, axis=0) - (mean - self.centre[0]) / self.mean_spread**2
-            mean = mean + slope / (pull.sum(axis=0) + self.mean_spread**-2)
+            (own,) = self._of_mean.precision(self._mean_squares(hyper), ONE, hyper)
+            slope = np.sum(pull * away, axis=0) - own * (mean - self.centre[0])
+            mean = mean + slope / (pull.sum(axis=0) + own)
         return np.append(mean, scales)
