@@ -4,7 +4,7 @@
 
 There are 72 tables, each with 0, 50, 90 and 95% of its cells missing. A further tenth of the rest
 is hidden. A line's `gain` is the mean log density of the cells that the fit did not see, less the
-no-component model's. Those cells are drawn afresh many times, so that luck in a few does not decide.
+no-component model's. Those cells are drawn afresh many times, so that luck does not decide.
 `gain_of_means` gives both fits the same Gaussian scale, the no-component model's.
 """
 
@@ -38,7 +38,7 @@ def simulate(kind, shape, signal, rank, rng):
 
 
 def gains(tables, hidden, family):
-    """The gain, that of the means alone, the largest mean over the largest cell, and convergence."""
+    """The two gains, the largest mean over the largest cell, and whether the fit converged."""
     X = np.where(hidden, np.nan, tables[0])
     fit, null = (be.EPCA(rank, family).fit(X) for rank in (3, 0))
 

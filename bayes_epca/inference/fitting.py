@@ -16,7 +16,7 @@ from bayes_epca.inference import axes, baseline, dispersions, exact, leverage, s
 from bayes_epca.inference.deviances import deviance, has_common_scale, unit_of
 from bayes_epca.inference.device import SINGLE_PRECISION_CELLS, spread_rows
 from bayes_epca.inference.minimiser import DEFAULT_TOL, Tick
-from bayes_epca.inference.mode import Descent, damped_inverse, penalised, penalised_loss, precisions
+from bayes_epca.inference.mode import Descent, damped_inverse, penalised, precisions
 from bayes_epca.inference.rows import project_rows
 from bayes_epca.inference.setup import Setup, set_up
 
@@ -143,7 +143,7 @@ def _fit(
         stage = f"mode at rank {problem.n_components}"
         saved = setup.keeper.recall(stage)
         if problem.priors.learned or not (start or saved):
-            with _compiling_descent(setup):
+            with _compiling_ahead(setup):
                 setup, start, root = begin(setup, tick)
         small = np.prod(problem.shape) < SINGLE_PRECISION_CELLS
         aim = tol or (1e-13 if small else DEFAULT_TOL)
@@ -159,13 +159,19 @@ def _fit(
 
 
 @contextlib.contextmanager
-def _compiling_descent(setup: Setup) -> Iterator[None]:
-    """Compile the optimiser on another thread meanwhile, by taking one step that is thrown away."""
+def _compiling_ahead(setup: Setup) -> Iterator[None]:
+    """Compile the later stages on other threads meanwhile, each by one step that is thrown away.
+
+    So is any error, which the stage itself will meet if it matters.
+    """
     device, problem = setup.device, setup.problem
-    with ThreadPoolExecutor(1) as pool:
+    blank = problem.padded(problem.baseline)
+    with ThreadPoolExecutor(2) as pool:
         # A step on stored cells is costly, and one on a mesh must be taken by all its processes.
         if not problem.stored and device.mesh is None:
-            pool.submit(lambda: Descent(device, problem.padded(problem.baseline)).run(1.0, 1))
+            if problem.priors.learned:
+                pool.submit(scales.compile_pass, setup, blank)
+            pool.submit(lambda: Descent(device, blank).run(1.0, 1))
         yield
 
 
@@ -205,7 +211,7 @@ def begin(setup: Setup, tick: Tick) -> tuple[Setup, Factors, np.ndarray | None]:
     starts = dataclasses.replace(fitted, scores=own[:, :k], row_coef=own[:, k:]), spectral
     return (
         setup,
-        min(starts, key=lambda x: np.nan_to_num(penalised_loss(setup.device, x), nan=np.inf)),
+        min(starts, key=lambda x: np.nan_to_num(penalised(setup.device, x), nan=np.inf)),
         root,
     )
 

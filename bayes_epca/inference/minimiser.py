@@ -38,7 +38,7 @@ class Minimiser:
 
     def __init__(self, sites: dict[str, Any], problem: Problem | None, level: float | None) -> None:
         """`sites` are unconstrained. `level` is the objective there, if it is not the loss."""
-        self.search: Search = LBFGS().init({name + SUFFIX: x for name, x in sites.items()})[1]
+        self.search: Search = LBFGS().init(_as_params(sites))[1]
         self.trace: list[float] = []
         #: The last window's decrease, or the decrease still expected, over the objective.
         self.remaining = np.inf
@@ -54,6 +54,10 @@ class Minimiser:
 
     def geometry(self) -> Geometry | None:
         """At the present point, as a pytree."""
+        return None
+
+    def shortcut(self) -> dict[str, Any] | None:
+        """Sites with a lower loss than the present ones, if any are known without a search."""
         return None
 
     def restart(self) -> None:
@@ -82,7 +86,9 @@ class Minimiser:
         refresh = len(self.trace) + 3
         while (steps := len(self.trace)) < max_iter:
             if steps >= refresh:
-                self.known, refresh = None, steps + min(4 + steps // 4, STALEST)
+                self.known, refresh = None, steps + min(4 + steps, STALEST)
+                if sites := self.shortcut():
+                    self.search = restart(self.search._replace(params=_as_params(sites)))
             self.known = self.known or self.geometry()
             self.search = _update(self.model, self.search, self.arguments, self.known, self.noise)
             value, promise = float(self.search.value), float(self.search.promise)
@@ -104,6 +110,10 @@ class Minimiser:
                 return
             if float(self.search.step) < 1e-30:
                 return
+
+
+def _as_params(sites: dict[str, Any]) -> dict[str, Any]:
+    return {name + SUFFIX: x for name, x in sites.items()}
 
 
 class _DeltaELBO(ELBO):

@@ -12,11 +12,11 @@ from bayes_epca.core import objective
 from bayes_epca.core.models import map_model
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors, Pair
+from bayes_epca.inference.balance import balanced
 from bayes_epca.inference.minimiser import SUFFIX, Minimiser
 
 curvature = compiled(objective.curvature)
 sums = compiled(objective.sums)
-loss = compiled(objective.objective)
 
 #: See `objective.cell_mass`. Chosen for the fewest updates on binary and count tables.
 CAUTION = 0.5
@@ -35,11 +35,6 @@ def penalty(problem: Problem, factors: Factors) -> float:
 def penalised(device: Problem, factors: Factors) -> float:
     """The objective with the held priors' penalty."""
     return float(sums(device, factors).sum()) + penalty(device, factors)
-
-
-def penalised_loss(device: Problem, factors: Factors) -> float:
-    """The same up to a constant, which is cheaper."""
-    return float(loss(device, factors)) + penalty(device, factors)
 
 
 def precisions(device: Problem, factors: Factors, caution: float = 0.0) -> Pair:
@@ -93,6 +88,10 @@ def _by_line(
     return sites
 
 
+def _as_sites(factors: Factors) -> Sites:
+    return {name: value for name, value in vars(factors).items() if value.size}
+
+
 class Descent(Minimiser):
     """The optimiser on a problem's factors, preconditioned by each row's and column's block."""
 
@@ -100,8 +99,7 @@ class Descent(Minimiser):
 
     def __init__(self, problem: Problem, start: Factors, levels_only: bool = False) -> None:
         self.shapes, self.frozen, self.problem = start, start.rank * levels_only, problem
-        sites = {name: value for name, value in vars(start).items() if value.size}
-        super().__init__(sites, problem, level=penalised(problem, start))
+        super().__init__(_as_sites(start), problem, level=penalised(problem, start))
 
     def retarget(self, problem: Problem) -> None:
         """Carry on from the same point, with the same memory, on a slightly different problem."""
@@ -115,6 +113,15 @@ class Descent(Minimiser):
     @property
     def factors(self) -> Factors:
         return Factors(**vars(self.shapes) | self.sites)
+
+    def shortcut(self) -> Sites | None:
+        problem = self.problem
+        if problem.priors.held is None or self.frozen:
+            return None
+        known = jax.device_get((problem.terms, problem.row_weight, problem.priors.held))
+        factors, gain = balanced(*known, self.factors)
+        # It costs one update, so it must gain more than the last did.
+        return _as_sites(factors) if gain > self.trace[-2] - self.trace[-1] else None
 
     @double
     def geometry(self) -> Lines:

@@ -1,6 +1,5 @@
 """What the point estimate learns from a variational fit: its priors' scales, and the rank."""
 
-import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +8,14 @@ from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors
 from bayes_epca.inference import axes, overdispersion, variational
 from bayes_epca.inference.approximation import Approximation
+from bayes_epca.inference.balance import balanced
+from bayes_epca.inference.expectations import expected
 from bayes_epca.inference.minimiser import Tick
 from bayes_epca.inference.setup import Setup
 from bayes_epca.priors.normal import Normal
 
 #: From this many cells rounds are costly, and stop once no shrinkage factor moves by this much.
+#: A surplus component fades by a few hundredths a round, so a looser limit would keep it.
 COSTLY_CELLS, SHRINKAGE_KNOWN = 500_000, 0.01
 #: The search for a rank starts with this many components, and doubles while none of them fades.
 FIRST_RANK, LAST_RANK = 10, 80
@@ -46,6 +48,13 @@ def _approximate(setup: Setup, start: Factors, tick: Tick) -> Approximation:
     return variational.fit(setup, start, tick, overdispersed, enough)
 
 
+def compile_pass(setup: Setup, start: Factors) -> None:
+    """Take one pass of a variational round, and drop its result."""
+    noise = overdispersion.NONE if overdispersion.applies(setup.problem) else None
+    covariances = Approximation.at(setup.problem, start).covariances
+    expected(setup.device, start, covariances, noise, np.array(1))
+
+
 def _kept_shares(problem: Problem, state: Approximation) -> np.ndarray:
     """For each component and coefficient, about the share of its spread that the means hold."""
     shares = []
@@ -61,12 +70,16 @@ def learn(setup: Setup, start: Factors, tick: Tick) -> Scales:
     learned = state.applied(setup.problem)
     state = state.normalised(learned)
     live = int(np.sum(np.cumprod(_strengths(learned, state) > FADING)))
+    # Unless one stands clear of the noise, they are more likely to spoil a prediction than help.
+    live *= bool(np.any(clearances(learned, state) > MARGIN))
     if live < k - setup.faded:
         fewer = setup.with_live(live)
         return learn(fewer, axes.turn(state.mean, np.diag(1.0 * (np.arange(k) < live))), tick)
     setup = setup.at(learned)
     problem = held(setup, state).with_priors(epsilon=np.array(_epsilon(setup, state)))
-    return Scales(problem, _balanced(problem, state.mean, live), setup.faded, state.mean.loadings)
+    assert problem.priors.held is not None
+    start = balanced(problem.terms, problem.row_weight, problem.priors.held, state.mean)[0]
+    return Scales(problem, start, setup.faded, state.mean.loadings)
 
 
 def held(setup: Setup, state: Approximation) -> Problem:
@@ -87,23 +100,6 @@ def held(setup: Setup, state: Approximation) -> Problem:
             precisions[side] = precisions[side] * (x[:, 0] / x[:, 1])[:, None, None]
     normals = Normal(rows.mean, precisions[0]), Normal(columns.mean, precisions[1])
     return problem.with_priors(held=normals)
-
-
-def _balanced(problem: Problem, mean: Factors, live: int) -> Factors:
-    """The same Θ, with each component's length shared so that the held priors' penalty is least."""
-    assert problem.priors.held is not None
-    rows, columns = (
-        np.einsum("imm->im", prior.precision)[:, :live] * lines[:, :live] ** 2
-        for prior, lines in zip(problem.priors.held, mean.lines, strict=True)
-    )
-    stretch = np.pad(
-        (columns.sum(axis=0) / (problem.row_weight @ rows)) ** 0.25,
-        (0, mean.rank - live),
-        constant_values=1,
-    )
-    return dataclasses.replace(
-        mean, scores=mean.scores * stretch, loadings=mean.loadings / stretch[:, None]
-    )
 
 
 def _epsilon(setup: Setup, state: Approximation) -> float:

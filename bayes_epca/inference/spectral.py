@@ -15,7 +15,7 @@ from bayes_epca.core.sweep import sweep, total
 from bayes_epca.core.terms import Factors
 from bayes_epca.families.special import slopes
 from bayes_epca.inference.axes import diagonalise
-from bayes_epca.inference.mode import loss
+from bayes_epca.inference.mode import sums
 
 OVERSAMPLING = 8
 PASSES = 4
@@ -105,7 +105,7 @@ def spectral_start(
     best, least = at(0.0), np.inf
     for step in 0.5 ** np.arange(40):
         candidate = at(step)
-        value = float(loss(device, candidate))
+        value = float(sums(device, candidate).sum())
         if value >= least and np.isfinite(least):
             break
         if value < least:

@@ -39,6 +39,20 @@ def test_an_effect_goes_to_the_real_one_of_two_correlated_covariates(order):
     assert coef.loc["idle"].abs().max() < 0.1
 
 
+@pytest.mark.parametrize("common", [0.0, 0.6])
+def test_an_effect_on_every_column_is_kept_and_a_chance_one_is_not(common):
+    kept, plain = [], []
+    for rng in map(np.random.default_rng, range(4)):
+        x, depth = rng.normal(size=(2, 60, 1))
+        Y = rng.poisson(np.exp(1 + common * x + 0.5 * depth + rng.normal(0, 0.5, 20)))
+        kept.append(be.EPCA(1, "poisson").fit(Y, row_covariates=x).coef_.mean(axis=None))
+        plain.append(np.polyfit(x[:, 0], common * x[:, 0] + 0.5 * depth[:, 0], 1)[0])
+    if common:
+        np.testing.assert_allclose(kept, plain, rtol=0.15)
+    else:
+        assert np.linalg.norm(kept) < 0.6 * np.linalg.norm(plain)
+
+
 def small_groups(rng):
     group = np.repeat(np.arange(5), [2, 2, 3, 23, 30])
     eta = rng.normal(0, 1.5, 30) + low_rank(rng, 60, 30, 2, 0.8) + rng.normal(size=(5, 30))[group]
@@ -217,6 +231,15 @@ def test_the_automatic_rank_is_what_the_posterior_calls_distinct():
     table = be.BayesianEPCA(3, "poisson").fit(Y).component_table()
     found = be.BayesianEPCA("auto", "poisson", method="vi").fit(Y).n_components_
     assert found == table["distinct_from_noise"].sum() == 2
+
+
+@pytest.mark.parametrize("rank", [0, 3])
+def test_surplus_components_fade_in_a_table_whose_rounds_are_cut_short(rank):
+    rng = np.random.default_rng(rank)
+    theta = rng.normal(size=400) + low_rank(rng, 1500, 400, rank, 0.6)
+    Y = be.families.Bernoulli().draw(rng, theta)
+    assert be.EPCA("auto", "bernoulli").fit(Y).n_components_ == rank
+    assert np.sum(be.EPCA(10, "bernoulli").fit(Y).singular_values_ > 1e-6) == rank
 
 
 def test_the_rank_search_widens():
