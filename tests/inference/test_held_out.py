@@ -54,5 +54,4 @@ def test_a_nearly_empty_table_can_be_sampled():
 def test_weak_components_do_not_lose_to_none(kind, missing, seed):
     rng = np.random.default_rng(seed)
     X, hidden = grid.simulate(kind, (150, 100), 0.3, 3, rng), rng.random((150, 100)) < missing
-    (score, _), (null, _) = (grid.held_out(X, hidden, grid.FAMILIES[kind], k) for k in (3, 0))
-    assert score > null - 0.01
+    assert grid.gains(X, hidden, grid.FAMILIES[kind])[0] > -0.01
