@@ -2,8 +2,9 @@
 
     python benchmarks/held_out.py METHOD [METHOD …] [CASE …] [SET …]
 
-METHOD is `none` (no components), `point`, `vi`, `posterior`, or `hierarchical`, a hand-written
-NumPyro model. A CASE is a table, with `+x` for its covariates or `+noise` for as many random ones.
+METHOD is `none` (no components), `point`, `vi`, `posterior`, `hierarchical` (300 draws of a
+hand-written NumPyro model), or `short` (as many draws of our posterior). A CASE is a table, with
+`+x` for its covariates or `+noise` for as many random ones.
 Each SET, from 1 to 5, hides another 15% of the cells.
 """
 
@@ -118,8 +119,8 @@ def none(T, X, family):
     return point(T, None, family, 0)
 
 
-def posterior(T, X, family, method="nuts"):
-    fit = be.BayesianEPCA(RANK, family, method=method).fit(T, row_covariates=X)
+def posterior(T, X, family, **settings):
+    fit = be.BayesianEPCA(RANK, family, **settings).fit(T, row_covariates=X)
 
     def get(name):
         values = fit.idata_.posterior[name].values
@@ -132,7 +133,11 @@ def posterior(T, X, family, method="nuts"):
 
 
 def vi(T, X, family):
-    return posterior(T, X, family, "vi")
+    return posterior(T, X, family, method="vi")
+
+
+def short(T, X, family):
+    return posterior(T, X, family, chains=2, draws=150, target_accept=0.85)
 
 
 def main(words, methods):
@@ -152,7 +157,7 @@ def main(words, methods):
                 say(name, seed, method, found, largest, converged, seconds, sep=",")
 
 
-METHODS = {method.__name__: method for method in (none, point, vi, posterior, hierarchical)}
+METHODS = {method.__name__: method for method in (none, point, vi, posterior, short, hierarchical)}
 
 if __name__ == "__main__":
     main(sys.argv[1:], METHODS)
