@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeAlias, TypeVar, dataclass_transform
 
@@ -13,6 +14,11 @@ Array: TypeAlias = Any
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+#: JAX keeps a program for each new shape, and each maps memory. Linux allows 65,530 maps.
+MOST_PROGRAMS = 250
+#: A function for each program that has been compiled since they were last freed.
+_traced: list[Any] = []
 
 
 def static(default: Any = dataclasses.MISSING) -> Any:
@@ -53,9 +59,30 @@ def to_numpy(tree: T) -> T:
     return jax.tree.map(np.asarray, tree)
 
 
+def jit(function: Callable[..., T], **options: Any) -> Any:
+    """`jax.jit`, whose programs `make_room` can free."""
+
+    @functools.wraps(function)
+    def traced(*args: Any, **kwargs: Any) -> T:
+        _traced.append(jitted)
+        return function(*args, **kwargs)
+
+    jitted = jax.jit(traced, **options)
+    return jitted
+
+
+def make_room() -> None:
+    """Between jobs: free the package's own compiled programs, if there are many."""
+    if len(_traced) > MOST_PROGRAMS:
+        for jitted in set(_traced):
+            jitted.clear_cache()
+        _traced.clear()
+        gc.collect()
+
+
 def compiled(function: Callable[P, T], **options: Any) -> Callable[P, T]:
     """Compile a function for callers on the host: float64 is on, and results are NumPy."""
-    jitted = jax.jit(function, **options)
+    jitted = jit(function, **options)
 
     @double
     @functools.wraps(function)

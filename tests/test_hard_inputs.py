@@ -2,6 +2,7 @@
 
 import warnings
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +10,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import bayes_epca as be
+from bayes_epca.data import inputs
 from bayes_epca.estimators import bayesian
 from tests.simulate import planted
 
@@ -58,9 +60,9 @@ def test_nearly_constant_columns_at_too_high_a_rank_give_no_nan(family):
 
 
 def test_an_objective_that_overflows_is_an_error():
-    offset = np.where(np.eye(40, 12), 1e5, 0)
+    offset, family = np.where(np.eye(40, 12), 1e5, 0), be.families.from_log_partition(jnp.exp)
     with pytest.raises(be.InputError, match="not finite"):
-        be.EPCA(2, "poisson").fit(planted("poisson")[0], offset=offset)
+        be.EPCA(2, family).fit(planted("poisson")[0], offset=offset)
 
 
 @pytest.mark.parametrize("family", ["beta", "gamma"])
@@ -114,15 +116,9 @@ def test_a_log_likelihood_too_large_states_its_size_first(monkeypatch):
 
 
 @pytest.mark.slow
-def test_spider_at_rank_4_converges_or_says_that_it_did_not(table):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        fit = be.BayesianEPCA(4, "poisson").fit(table("spider"))
-    told = [str(x.message) for x in caught if x.category is be.ConvergenceWarning]
-    if fit.converged_:
-        assert not told and fit.diagnostics_["r_hat"].max() < 1.05
-    else:
-        assert "Try" in told[0] and "did not converge" in fit.summary()
+def test_spider_at_rank_4_converges(table):
+    fit = be.BayesianEPCA(4, "poisson").fit(table("spider"))
+    assert fit.converged_ and fit.diagnostics_["r_hat"].max() < 1.05
 
 
 SMALL = {
@@ -137,7 +133,12 @@ SMALL = {
 
 @pytest.mark.parametrize("family", SMALL)
 @pytest.mark.filterwarnings("ignore::bayes_epca.errors.ConvergenceWarning")
-def test_any_small_table_gives_a_finite_fit_that_sparsity_and_saving_keep(family, tmp_path):
+def test_any_small_table_gives_a_finite_fit_that_sparsity_and_saving_keep(
+    family, tmp_path, monkeypatch
+):
+    # A table this small would otherwise be made dense.
+    monkeypatch.setattr(inputs, "SMALL_CELLS", 0)
+    monkeypatch.setattr(inputs, "CELLS_PER_STORED", 0)
     for seed in range(12):
         rng = np.random.default_rng(seed)
         X = SMALL[family](rng, (6, 4)).astype(float)
@@ -146,4 +147,11 @@ def test_any_small_table_gives_a_finite_fit_that_sparsity_and_saving_keep(family
         means = estimator.fit(X).fitted()
         assert np.isfinite(means).all() and np.isfinite(estimator.scores_).all(), seed
         assert np.array_equal(be.load(estimator.save(tmp_path / f"{seed}.npz")).fitted(), means)
-        assert np.array_equal(estimator.fit(scipy.sparse.csr_array(X)).fitted(), means)
+        if seed % 3:
+            continue  # each count of stored cells is compiled anew
+        if family in ("gamma", "beta"):
+            with pytest.raises(be.InputError, match="has no zero"):
+                estimator.fit(scipy.sparse.csr_array(X))
+            continue
+        assert estimator.fit(scipy.sparse.csr_array(X))._fitted.problem.stored
+        assert_allclose(estimator.fitted(), means, 1e-3, 1e-6 * np.abs(means).max(), err_msg=seed)

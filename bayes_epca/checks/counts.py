@@ -8,6 +8,7 @@ from bayes_epca.checks import access
 from bayes_epca.core.data import Block
 from bayes_epca.estimators import outputs
 from bayes_epca.families import Binomial, Family, Multinomial, Poisson
+from bayes_epca.wording import option
 
 MOST_CELLS = 200_000
 #: Less over-dispersion than this changes an interval's width by under a fifth.
@@ -28,7 +29,7 @@ def advice(estimator: Any) -> list[str]:
     for block, eta in problem.predictors(left, right):
         remedy = _remedy(block.family)
         # Values that are not counts have units, and so no natural variance.
-        if not remedy or np.any(block.x % 1):
+        if not remedy or np.count_nonzero(block.x % 1) > np.count_nonzero(block.x) / 2:
             continue
         k, q = fit.point.rank, fit.point.row_coef.shape[1]
         by_row = problem.part(block, right)[:, : k + q].copy()
@@ -47,7 +48,7 @@ def _remedy(family: Family) -> str:
     if isinstance(family, Poisson):
         return "the family negative_binomial"
     if isinstance(family, Multinomial):
-        return "the family negative_binomial with row_effect=True"
+        return f"the family negative_binomial with {option('row_effect', True)}"
     if isinstance(family, Binomial) and np.max(family.trials) > 1:
         return (
             "the family negative_binomial if the counts lie far below the trials, ordinal if the "

@@ -11,7 +11,7 @@ import typer
 import bayes_epca as be
 from bayes_epca.cli import cache, folder, options
 from bayes_epca.cli.groups import with_groups
-from bayes_epca.cli.messages import plain_lines
+from bayes_epca.cli.messages import accept_any_text, plain_lines
 from bayes_epca.cli.options import File, Job, Model, Reading, Results, Sampler, Sides
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -30,6 +30,7 @@ def main(
     ] = False,
 ) -> None:
     """Bayesian exponential-family PCA: principal components of counts, votes, ratings and more."""
+    accept_any_text()
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -31,22 +31,37 @@ def fresh(name: str) -> Path:
 
 
 def write(estimator: Any, folder: Path, color: Any, impute: bool, force: bool) -> list[str]:
-    """The names of the files written. The report is last, as the most likely to fail."""
-    from bayes_epca.io.atomic import atomic_path
+    """Replace the folder's results as a whole, and return the names of the new files."""
+    from bayes_epca.estimators.idata import to_netcdf
+    from bayes_epca.io.atomic import atomic_files
     from bayes_epca.io.writing import write_csv
 
-    folder.mkdir(parents=True, exist_ok=True)
-    scores, loadings, model, posterior, imputed, report = paths = [folder / name for name in FILES]
-    write_csv(estimator.frame("scores"), scores, force)
-    write_csv(estimator.frame("loadings"), loadings, force)
-    estimator.save(model, overwrite=force)
-    # An earlier run's files would pass for this one's.
-    for stale in (posterior, imputed, report) if force else ():
-        stale.unlink(missing_ok=True)
+    writers: dict[str, Callable[[Path], object]] = {
+        "scores.csv": lambda path: write_csv(estimator.frame("scores"), path),
+        "loadings.csv": lambda path: write_csv(estimator.frame("loadings"), path),
+        "model.npz": estimator.save,
+    }
     if hasattr(type(estimator), "idata_"):
-        with atomic_path(posterior) as temporary:
-            estimator.idata_.to_netcdf(str(temporary))
+        writers["posterior.nc"] = lambda path: path.write_bytes(to_netcdf(estimator.idata_))
     if impute:
-        write_csv(estimator.impute(), imputed)
-    estimator.report(report, color=color)
-    return [path.name for path in paths if path.exists()]
+        writers["imputed.csv"] = lambda path: write_csv(_imputed(estimator), path)
+    writers["report.html"] = lambda path: estimator.report(path, color=color)
+    with atomic_files(folder, FILES) as new:
+        for name, writer in writers.items():
+            try:
+                writer(new / name)
+            except OSError as error:
+                raise InputError(
+                    f"{folder / name} could not be written ({error.strerror or error}), so the "
+                    "folder was left as it was. Free some space, or choose another --out."
+                ) from error
+        # A long run leaves time for another to use the folder.
+        check((folder / name for name in FILES), force)
+    return list(writers)
+
+
+def _imputed(estimator: Any) -> Any:
+    import pandas as pd
+
+    table = estimator.impute()
+    return table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)

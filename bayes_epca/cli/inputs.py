@@ -5,14 +5,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
-import typer
 
+from bayes_epca.cli.messages import say
 from bayes_epca.cli.options import Reading, Sides
 from bayes_epca.data.table import some
 from bayes_epca.errors import InputError
+from bayes_epca.io import cells
 from bayes_epca.io.options import Options
 from bayes_epca.io.reading import read_source
+from bayes_epca.io.source import Source
 
 
 def listed(texts: Iterable[str] | None) -> list[str]:
@@ -28,36 +31,37 @@ def whole_numbers(texts: Iterable[str] | None, option: str) -> list[int]:
     return [n for low, _, high in spans for n in range(int(low), int(high or low) + 1)]
 
 
+def _codes(texts: Iterable[str] | None) -> dict[str, Any]:
+    codes = dict[str, Any]()
+    for item in listed(texts):
+        code, separator, word = (part.strip() for part in item.rpartition("="))
+        if not separator:
+            raise InputError(f"--codes takes CODE=VALUE, as in 1=1,6=0,9=NA, not {item!r}.")
+        value = cells.number(word)
+        codes[code] = None if word.lower() in cells.MISSING else word if np.isnan(value) else value
+    return codes
+
+
 class Inputs:
-    """A table from which side inputs are taken. `table` is what then remains to be fitted."""
+    """A table from which side inputs are taken. `remaining` is what is then left to be fitted."""
 
     def __init__(self, path: Path, reading: Reading, columns: Iterable[str] = ()) -> None:
-        self._options = Options(
-            transpose=reading.transpose,
-            label=False if reading.no_label else reading.label,
-            columns=listed(reading.columns) or list(columns),
-            drop=listed(reading.drop),
-            missing=listed(reading.missing),
-            encoding=reading.encoding,
-            delimiter=reading.delimiter,
-            decimal=reading.decimal,
-            header=reading.header,
-            skip_lines=whole_numbers(reading.skip_lines, "--skip-lines"),
-            sheet=reading.sheet,
-            layer=reading.layer,
-        )
+        given = dataclasses.asdict(reading)
+        given["label"] = False if given.pop("no_label") else reading.label
+        for name in ("columns", "drop", "missing", "row_field", "column_field"):
+            given[name] = listed(given[name])
+        given["columns"] = given["columns"] or list(columns)
+        given["skip_lines"] = whole_numbers(reading.skip_lines, "--skip-lines")
+        given["codes"] = _codes(reading.codes)
+        self._options = Options(**given)
         self._path, self._source = path, read_source(path, self._options)
         self._taken: list[str] = []
 
-    @property
-    def table(self) -> pd.DataFrame:
-        frame = self._source.frame
-        return frame.drop(columns=self._taken, errors="ignore") if self._taken else frame
-
-    def announce(self, table: pd.DataFrame) -> None:
-        typer.echo(
-            f"Read {self._path}: {dataclasses.replace(self._source, frame=table).describe()}"
-        )
+    def remaining(self) -> Source:
+        source = self._source
+        source = source.selected(drop=[name for name in self._taken if name in source.columns])
+        say(f"Read {self._path}: {source.describe()}")
+        return source
 
     def sides(self, sides: Sides) -> dict[str, Any]:
         """The keywords that the estimators take, for the options that were given."""
@@ -84,31 +88,35 @@ class Inputs:
 
     def for_rows(self, source: str, option: str) -> pd.DataFrame:
         """From columns of the table (`A,B`), a file, or columns of a file (`FILE:A,B`)."""
-        frame, annotations = self._source.frame, self._source.annotations
-        names = listed([source])
-        if all(name in frame.columns or name in annotations.columns for name in names):
+        own, names = self._source, listed([source])
+        if all(name in own.columns or name in own.annotations.columns for name in names):
             self._taken += names
-            return pd.DataFrame(
-                {x: (frame if x in frame.columns else annotations)[x] for x in names}
-            )
+            return _named(own, names)
         if Path(source).exists():
             return self.side_file(Path(source))
         path, _, chosen = source.rpartition(":")
         if not path or not Path(path).exists():
-            known = some([*annotations.columns, *frame.columns], 12)
+            known = some([*own.annotations.columns, *own.columns], 12)
             raise InputError(
                 f"{option} {source!r} is neither a file nor among the columns ({known})."
             )
         return self.side_file(Path(path), listed([chosen]))
 
     def side_file(self, path: Path, columns: list[str] | None = None) -> pd.DataFrame:
-        options = Options(
-            encoding=self._options.encoding, decimal=self._options.decimal, columns=columns or ()
-        )
+        shared = {name: getattr(self._options, name) for name in ("encoding", "decimal")}
         try:
-            return read_source(path, options).frame
+            source = read_source(path, Options(columns=columns or (), side=True, **shared))
         except InputError as error:
             raise InputError(
                 f"{error} As this is a side file, only --encoding and --decimal apply to it: save "
                 "it with a header and with row labels under 'id'."
             ) from error
+        return _named(source, list(source.columns))
+
+
+def _named(source: Source, names: list[Any]) -> pd.DataFrame:
+    """An annotation comes before a column of the same name: it may hold the names of its codes."""
+    about = source.annotations
+    fitted = [name for name in names if name not in about.columns]
+    frame = source.selected(fitted).to_frame() if fitted else about
+    return pd.DataFrame({name: (frame if name in fitted else about)[name] for name in names})

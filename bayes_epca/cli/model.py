@@ -3,32 +3,36 @@
 import dataclasses
 from typing import Any
 
-import pandas as pd
-import typer
+import numpy as np
 
 from bayes_epca import families
 from bayes_epca.cli.inputs import Inputs, listed
+from bayes_epca.cli.messages import say
 from bayes_epca.cli.options import Job, Model
 from bayes_epca.data.inputs import as_table
+from bayes_epca.data.matrix import Matrix
 from bayes_epca.data.table import cell_array
 from bayes_epca.errors import InputError
 from bayes_epca.estimators.single_cell import select_genes
-from bayes_epca.io.labels import require
+from bayes_epca.io.source import Source, require
 
 
-def prepare(inputs: Inputs, job: Job) -> tuple[pd.DataFrame, dict[str, Any], dict[str, Any]]:
+def prepare(inputs: Inputs, job: Job) -> tuple[Source, dict[str, Any], dict[str, Any]]:
     """The table, the estimator's parameters and `fit`'s keywords."""
     model, keywords = job.model, inputs.sides(job.sides)
     keywords["sample_weight"] = inputs.one_for_each_row(job.weights, "--weights")
     if job.column_covariates:
         keywords["column_covariates"] = inputs.side_file(job.column_covariates)
-    table = inputs.table
-    inputs.announce(table)
+    source = inputs.remaining()
     if model.genes is not None:
-        table = table.loc[:, select_genes(table, model.genes)["selected"].to_numpy()]
-        typer.echo(f"Kept the {table.shape[1]:,} columns of the highest deviance.")
+        chosen = select_genes(source.cells, model.genes)["selected"].to_numpy()
+        source = source.selected(list(source.columns[chosen]))
+        say(f"Kept the {len(source.columns):,} columns of the highest deviance.")
+    family = _family(model, keywords.pop("trials", None), source)
+    if isinstance(source.cells, Matrix) and not _has_zero(family):
+        source = dataclasses.replace(source, cells=source.cells.in_memory())
     parameters = given(
-        family=_family(model, keywords.pop("trials", None), table),
+        family=family,
         epsilon=model.epsilon,
         mu0=model.mu0,
         fit_intercept=not model.no_intercept,
@@ -36,7 +40,7 @@ def prepare(inputs: Inputs, job: Job) -> tuple[pd.DataFrame, dict[str, Any], dic
         standardize=model.standardize,
         random_state=model.seed,
     )
-    return table, parameters, keywords
+    return source, parameters, keywords
 
 
 def given(**options: Any) -> dict[str, Any]:
@@ -44,11 +48,17 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _family(model: Model, trials: Any, table: pd.DataFrame) -> Any:
+def _has_zero(family: Any) -> bool:
+    """Only then can a table be streamed."""
+    members = family.values() if isinstance(family, dict) else [family or families.Gaussian()]
+    return all(member.discrete or member.admits(np.zeros(1)).all() for member in members)
+
+
+def _family(model: Model, trials: Any, table: Source) -> Any:
     if trials is not None and not isinstance(trials, int):
         if model.column_family and trials.ndim > 1:
             raise InputError("With --column-family, give --trials as one number or one column.")
-        trials = cell_array(trials, as_table(table), "--trials")
+        trials = cell_array(trials, as_table(table.cells), "--trials")
     levels = model.levels and _levels(model.levels)
     settings = given(trials=trials, link=model.link, total=model.total, levels=levels)
     default = _member(model.family or "gaussian", settings)

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 _reading = partial(Option, rich_help_panel="Reading the file")
+_long = partial(Option, rich_help_panel="Long form: a line for each cell")
 _model = partial(Option, rich_help_panel="The model")
 _side = partial(Option, rich_help_panel="Side inputs: a file, or for rows also columns of FILE")
 _result = partial(Option, rich_help_panel="Results")
@@ -17,7 +18,8 @@ File = Annotated[
     Path,
     Argument(
         metavar="FILE",
-        help="Delimited text, .xlsx, .parquet, .npy, .npz, .mtx, .h5ad or a 10x folder.",
+        help="Delimited text, .xlsx, .parquet, .sav, .dta, .npy, .npz, .mtx, .biom, .h5ad, or a "
+        "10x folder or .h5 file.",
     ),
 ]
 Rank = Annotated[
@@ -44,9 +46,7 @@ Weights = Annotated[
 class Reading:
     transpose: Annotated[
         bool | None,
-        _reading(
-            help="Fit the file's columns as rows. The default for 10x, QIIME and featureCounts."
-        ),
+        _reading(help="Fit the file's columns as rows, as for 10x, BIOM, QIIME and featureCounts."),
     ] = None
     label: Annotated[str | None, _reading(metavar="COL", help="The column of row labels.")] = None
     no_label: Annotated[bool, _reading("--no-label", help="Every column is data.")] = False
@@ -72,7 +72,23 @@ class Reading:
     )
     sheet: Annotated[str | None, _reading(metavar="NAME", help="The sheet of a workbook.")] = None
     layer: Annotated[
-        str | None, _reading(metavar="NAME", help="The .h5ad layer or .npz array.")
+        str | None,
+        _reading(
+            metavar="NAME", help="An .h5ad layer or raw, an .npz array, a genome or a mothur label."
+        ),
+    ] = None
+    row_field: Annotated[
+        list[str] | None, _long(metavar="A,B", help="The fields that name a cell's row.")
+    ] = None
+    column_field: Annotated[
+        list[str] | None, _long(metavar="A,B", help="The fields that name its column.")
+    ] = None
+    value_field: Annotated[str | None, _long(metavar="A", help="The field of its value.")] = None
+    codes: Annotated[
+        list[str] | None, _long(metavar="1=1,6=0,9=NA", help="The value that each code stands for.")
+    ] = None
+    absent: Annotated[
+        Literal["zero", "missing"] | None, _long(help="What a cell with no line is.")
     ] = None
 
 
@@ -161,7 +177,8 @@ class Results:
         ),
     ] = None
     rotate: Annotated[
-        Literal["varimax", "promax"] | None, _result(help="Rotate the components.")
+        Literal["varimax", "promax", "procrustes"] | None,
+        _result(help="Rotate the components. procrustes aligns axes that are too close."),
     ] = None
     anchor: Annotated[
         list[str] | None,

@@ -10,20 +10,21 @@ import typer
 import bayes_epca as be
 from bayes_epca.cli import folder
 from bayes_epca.cli.inputs import Inputs, whole_numbers
-from bayes_epca.cli.messages import reworded
+from bayes_epca.cli.messages import NOT_CONVERGED, say
 from bayes_epca.cli.model import given, prepare
 from bayes_epca.cli.options import Job, Results
-from bayes_epca.data.table import matched, some
+from bayes_epca.data.table import check_dense, matched, some
 from bayes_epca.errors import InputError
+from bayes_epca.io.source import Source
 from bayes_epca.io.writing import write_csv
 
 
 def estimate(kind: Any, k: str, settings: dict[str, Any], job: Job, results: Results) -> None:
     inputs = Inputs(job.file, job.reading)
     color = inputs.one_for_each_row(results.color, "--color")
-    table, parameters, keywords = prepare(inputs, job)
+    source, parameters, keywords = prepare(inputs, job)
     estimator = kind(_rank(k), **parameters, **given(**settings))
-    _finish(estimator, table, keywords, color, results)
+    _finish(estimator, source, keywords, color, results)
 
 
 def demo(results: Results) -> None:
@@ -33,57 +34,60 @@ def demo(results: Results) -> None:
     shown = digits.target[digits.target.isin([0, 1, 7])].head(90)
     inked = digits.data.loc[shown.index] >= 8
     table = inked.astype(int).rename(index="image{}".format).rename_axis("image")
-    typer.echo(
+    say(
         f"The demo: {len(table)} handwritten digits (0, 1 and 7) from scikit-learn. Each pixel is "
         "inked or blank,\nso the family is bernoulli. The fit does not see the digits, which only "
         "colour the report.\nCompiling and sampling…"
     )
     estimator = be.BayesianEPCA(2, family="bernoulli")
-    _finish(estimator, table, {}, shown.set_axis(table.index).rename("digit"), results)
+    digit = shown.set_axis(table.index).rename("digit")
+    _finish(estimator, Source(table, "demo"), {}, digit, results)
 
 
 def transform(model: Path, job: Job, out: Path, force: bool) -> None:
     estimator = be.load(model)
     # The model says which columns are data, which a few new rows could not show.
     inputs = Inputs(job.file, job.reading, getattr(estimator, "feature_names_in_", ()))
-    keywords, table = inputs.sides(job.sides), inputs.table
-    inputs.announce(table)
-    scores = estimator.transform(table, **keywords)
+    keywords, source = inputs.sides(job.sides), inputs.remaining()
+    scores = estimator.transform(source.cells, **keywords)
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(pd.DataFrame(scores, table.index, estimator.component_labels_), out, force)
-    typer.echo(f"Wrote {out}.")
+    write_csv(pd.DataFrame(scores, source.rows, estimator.component_labels_), out, force)
+    say(f"Wrote {out}.")
 
 
 def rank(job: Job, ranks: str | None, folds: int, max_iter: int | None) -> None:
     tried = whole_numbers([ranks], "--ranks") if ranks else None
-    table, parameters, keywords = prepare(Inputs(job.file, job.reading), job)
+    source, parameters, keywords = prepare(Inputs(job.file, job.reading), job)
     estimator = be.EPCA(**parameters, **given(max_iter=max_iter))
-    selection = be.select_rank(estimator, table, tried, folds=folds, **keywords)
-    typer.echo(selection.table.to_string(float_format="{:.4g}".format))
-    typer.echo(f"Best rank: {selection.best_rank}")
+    selection = be.select_rank(estimator, source.cells, tried, folds=folds, **keywords)
+    say(selection.table.to_string(float_format="{:.4g}".format))
+    say(f"Best rank: {selection.best_rank}")
 
 
 def _finish(
-    estimator: Any, table: pd.DataFrame, keywords: dict[str, Any], color: Any, results: Results
+    estimator: Any, source: Source, keywords: dict[str, Any], color: Any, results: Results
 ) -> None:
     # These are used only after the fit, but a mistake in them should not cost the whole run.
-    anchors = dict(
-        _anchor(text, table.index, estimator.n_components) for text in results.anchor or ()
-    )
-    color = matched(color, table.index, not isinstance(table.index, pd.RangeIndex), "--color")
-    if color is not None and len(color) != len(table):
-        raise InputError(f"--color has {len(color)} lines, but the table has {len(table)} rows.")
+    rows = source.rows
+    anchors = dict(_anchor(text, rows, estimator.n_components) for text in results.anchor or ())
+    color = matched(color, rows, True, "--color")
+    if color is not None and len(color) != len(rows):
+        raise InputError(f"--color has {len(color)} lines, but the table has {len(rows)} rows.")
+    if results.impute:
+        check_dense(source.cells.shape, "imputed.csv", "Leave out --impute")
 
-    estimator.fit(table, **keywords, checkpoint=results.checkpoint)
+    estimator.fit(source.cells, **keywords, checkpoint=results.checkpoint)
     if results.rotate:
         estimator = estimator.rotate(results.rotate)
     if anchors:
         estimator = estimator.anchor(anchors)
-    typer.echo(f"\n{reworded(estimator.summary())}\n")
+    color = None if color is None else color.set_axis(rows)
     names = folder.write(estimator, results.out, color, results.impute, results.force)
-    typer.echo(f"Wrote {', '.join(names)} to {results.out}.")
+    say(f"\n{estimator.summary()}\n")
+    say(f"Wrote {', '.join(names)} to {results.out}.")
     if not estimator.converged_:
-        typer.echo("The run did not converge, so these results are not to be relied on.")
+        say("The run did not converge, so these results are not to be relied on.")
+        raise typer.Exit(NOT_CONVERGED)
 
 
 def _rank(text: str) -> float | str:
@@ -99,7 +103,7 @@ def _rank(text: str) -> float | str:
 
 
 def _anchor(text: str, rows: pd.Index, k: float | str) -> tuple[Any, int]:
-    labels = rows.astype(str)
+    labels = rows.map(str)
     numbered = text not in labels and re.fullmatch(r"(.*)=([+-]?\d+)", text)
     label, component = (numbered[1], int(numbered[2])) if numbered else (text, 1)
     found = rows[labels == label]

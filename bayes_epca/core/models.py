@@ -20,7 +20,7 @@ from bayes_epca.priors import components
 #: NumPyro keeps its effect handlers on one global stack, so only one thread may trace at a time.
 TRACING = threading.RLock()
 #: The sites that say how to integrate. The mode is a property of the objective, and ignores them.
-MEASURE_SITES = ("measure", "levels")
+MEASURE_SITES = ("epca_measure", "epca_flat_levels")
 
 
 def map_model(problem: Problem) -> None:
@@ -93,7 +93,7 @@ def _on_frames(problem: Problem, gauge: measure.Gauge | None) -> tuple[Array, Ar
     rows, columns = flat("row_factor", (n, k)), flat("column_factor", (d, k))
     core = flat("core", (k, k))
     if k:
-        numpyro.factor("measure", measure.log_measure(problem, rows, columns, core, gauge))
+        numpyro.factor(MEASURE_SITES[0], measure.log_measure(problem, rows, columns, core, gauge))
     if gauge is not None:
         core = measure.effective_core(core, gauge.strong)
     return *measure.assemble(problem, rows, columns, core), columns
@@ -104,7 +104,7 @@ def _complete(
 ) -> Free:
     """Add the levels' prior, the dispersions, which it returns, and the objective."""
     density = problem.priors.levels.log_density(problem.setting, factors, hyper)
-    numpyro.factor("level_prior" if problem.priors.learned else "levels", density)
+    numpyro.factor("level_prior" if problem.priors.learned else MEASURE_SITES[1], density)
     if problem.null_design.size:
         pin = measure.log_unseen_pin(problem, columns, factors.column_coef, gauge)
         numpyro.factor("softmax_pin", pin)

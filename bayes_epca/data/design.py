@@ -13,12 +13,19 @@ from bayes_epca.core.terms import Regressors
 from bayes_epca.data import levels
 from bayes_epca.data.table import Table, from_polars, is_polars, matched, show, some
 from bayes_epca.errors import InputError, ModelWarning
+from bayes_epca.wording import either, routing
 
 #: An integer covariate with at most this many values, each repeated, may be a set of codes.
 MOST_CODES = 30
 #: A numeric covariate is made orthogonal to the earlier ones if they, or a cubic in one of
 #: them, explain this share of it.
 COLLINEAR = 0.99
+_DATES, _DURATIONS = ("date", "datetime", "datetime64", "period"), ("timedelta", "timedelta64")
+_ISO_DATE = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?"
+_NEW_LEVEL = (
+    "The fit knows no effect for it. Recode it as one of those, or fit again with some rows that "
+    "have it"
+)
 
 
 @dataclass(frozen=True)
@@ -32,8 +39,8 @@ class Design:
     def matrix(self, covariates: Any, labels: pd.Index, named: bool, what: str) -> np.ndarray:
         if (covariates is None) != (not self.terms):
             names = some(name for name, _ in self.terms)
-            had = f"had {what} ({names}), so pass them" if self.terms else f"had no {what}"
-            raise InputError(f"The fit {had}.")
+            had = f"{what} ({names}), so pass them.{routing()}" if self.terms else f"no {what}."
+            raise InputError(f"The fit had {had}")
         ones = np.ones((len(labels), int(self.constant)))
         if covariates is None:
             return ones
@@ -80,9 +87,10 @@ class Design:
         for name, own in self.terms:
             at = table.columns.get_loc(name)
             if own is None:
-                parts.append(pd.DataFrame({str(name): table.numbers(np.array([at]))[:, 0]}))
+                parts.append(pd.DataFrame({str(name): _quantity(table, at)}))
             else:
-                coded = pd.Categorical.from_codes(levels.codes(table, at, own).astype(int), own)
+                codes = levels.codes(table, at, own, _NEW_LEVEL).astype(int)
+                coded = pd.Categorical.from_codes(codes, own)
                 parts.append(pd.get_dummies(coded, str(name), "=", drop_first=self.constant))
         return pd.concat(parts, axis=1)
 
@@ -152,15 +160,38 @@ def _table(covariates: Any, labels: pd.Index, named: bool, what: str) -> Table:
 
 
 def _levels(table: Table, position: int, what: str) -> tuple[Any, ...] | None:
+    """A factor's levels, or None for a quantity."""
     column = table.frame.iloc[:, position]
-    if column.dtype.kind not in "fiub":
-        return levels.categorical_levels(table, position)
     count = column.nunique()
-    if column.dtype.kind in "iu" and 2 < count <= min(MOST_CODES, len(column) / 2):
+    few = count <= min(MOST_CODES, len(column) / 2)
+    if column.dtype.kind in "iu" and few and count > 2:
+        remedy = either(
+            "Convert it with .astype('category') for codes, such as batches, or with "
+            ".astype(float) for a slope",
+            "In the file, write codes as text (b1), and quantities with a decimal point (1.0)",
+        )
         raise InputError(
             f"{what} column {show(column.name)} holds integers ({some(sorted(column.unique()))}), "
-            "which could be codes or a quantity. Convert it with .astype('category') for codes, "
-            "such as batches, or with .astype(float) for a slope. In a file, write codes as text "
-            "(b1) and quantities with a decimal point (1.0)."
+            f"which could be codes or a quantity. {remedy}."
         )
-    return None
+    kind = pd.api.types.infer_dtype(column)
+    # As text, a few dates that repeat name batches.
+    dated = kind == "string" and not few and column.str.fullmatch(_ISO_DATE).all()
+    if column.dtype.kind in "fiub" or kind in ("decimal", *_DATES, *_DURATIONS) or dated:
+        return None
+    every = levels.categorical_levels(table, position)
+    return tuple(every[at] for at in np.unique(levels.codes(table, position, every)).astype(int))
+
+
+def _quantity(table: Table, position: int) -> np.ndarray:
+    """A covariate as numbers. Times are in days, and dates count from 1970."""
+    column, day = table.frame.iloc[:, position], pd.Timedelta(days=1)
+    kind = pd.api.types.infer_dtype(column)
+    if kind in _DURATIONS:
+        return (pd.to_timedelta(column) / day).to_numpy(float)
+    if kind in _DATES or (kind == "string" and column.str.fullmatch(_ISO_DATE).all()):
+        column = pd.PeriodIndex(column).to_timestamp() if kind == "period" else column
+        dates = pd.to_datetime(column, utc=True, format="ISO8601", errors="coerce")
+        if dates.notna().all():
+            return np.asarray((dates - pd.Timestamp(0, tz="UTC")) / day, dtype=float)
+    return table.numbers(np.array([position]))[:, 0]

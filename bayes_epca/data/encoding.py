@@ -9,14 +9,16 @@ import pandas as pd
 from bayes_epca.core.data import Block
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Terms
+from bayes_epca.data import offsets
 from bayes_epca.data.design import Design, infer_design
 from bayes_epca.data.inputs import annotation
 from bayes_epca.data.schema import Group, Schema, check_support, infer_schema
 from bayes_epca.data.sparse import SparseTable
 from bayes_epca.data.sparse_blocks import stored_cells, with_digest
-from bayes_epca.data.table import Table, cell_array, check_dense
+from bayes_epca.data.table import Table, cell_array, check_dense, matched, some
 from bayes_epca.errors import InputError
 from bayes_epca.families import Binomial, Family, Multinomial
+from bayes_epca.wording import option, routing
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,14 @@ class Sides:
     row_covariates: Any = None
     trials: Any = None
 
-    def resolved(self, X: Any) -> "Sides":
-        """With any names of an AnnData's `obs` columns replaced by their values."""
-        return Sides(**{name: annotation(X, "obs", side) for name, side in vars(self).items()})
+    @classmethod
+    def of(cls, X: Any, given: dict[str, Any]) -> "Sides":
+        """From keywords, with any names of an AnnData's `obs` columns replaced by their values."""
+        if unknown := given.keys() - (known := vars(cls()).keys()):
+            raise InputError(
+                f"This takes no {some(sorted(unknown))}. The inputs for rows are {some(known)}."
+            )
+        return cls(**{name: annotation(X, "obs", side) for name, side in given.items()})
 
 
 @dataclass(frozen=True)
@@ -44,14 +51,16 @@ class Encoding:
     column_design: Design
     #: For each group, (n, 1) row sums if `Multinomial(total=…)` rescaled its cells, or None.
     row_sums: tuple[Any, ...]
+    #: Whether the table came with an index for its rows.
+    named_rows: bool = False
 
 
 def weights(table: Table, sides: Sides) -> tuple[np.ndarray, np.ndarray | None]:
     """Row weights (n,), and cell weights (n or 1, d or 1) or None."""
     n = len(table.rows)
     found = []
-    for name in ("sample_weight", "cell_weight"):
-        given = getattr(sides, name)
+    for keyword in ("sample_weight", "cell_weight"):
+        given, name = getattr(sides, keyword), option(keyword)
         values = None if given is None else cell_array(given, table, name)
         if values is not None and (values < 0).any():
             cell = table.cell(*np.argwhere(values < 0)[0])
@@ -93,8 +102,8 @@ def build(
     null = _null_design(blocks, len(source))
     # A softmax already ignores a shift of the whole row.
     row_effect = row_effect and not all(block.family.width > 1 for block in blocks)
-    rows = (table.rows, table.named_rows, "row_covariates")
-    columns = (table.columns, table.named_columns, "column_covariates")
+    rows = (table.rows, table.named_rows, option("row_covariates"))
+    columns = (table.columns, table.named_columns, option("column_covariates"))
     by_row = infer_design(sides.row_covariates, *rows, intercept, row_weight)
     by_column = infer_design(column_covariates, *columns, row_effect, np.ones(len(table.columns)))
     row_design = by_row.matrix(sides.row_covariates, *rows)
@@ -103,7 +112,7 @@ def build(
     if column_design.size and null.size and np.linalg.matrix_rank(together) < together.shape[1]:
         raise InputError(
             "A column covariate is constant within each categorical or multinomial group, and so "
-            "has no effect. Drop it from column_covariates."
+            f"has no effect. Drop it from {option('column_covariates')}."
         )
     terms = Terms(
         by_row.regressors(row_design, row_weight),
@@ -117,7 +126,7 @@ def build(
         else None
         for group in schema.groups
     )
-    return Encoding(schema, table.rows, by_row, by_column, row_sums), problem
+    return Encoding(schema, table.rows, by_row, by_column, row_sums, table.named_rows), problem
 
 
 def new_rows(
@@ -128,7 +137,7 @@ def new_rows(
     if sides.offset is not None and old is None:
         raise InputError("The fit had no offset, so new rows cannot have one.")
     if sides.offset is None and old is not None and len(old) > 1:
-        raise InputError("The fit had an offset for each row, so pass the new rows' own: offset=…")
+        raise InputError(_pass_own("an offset", "offset"))
     row_weight, cell_weight = weights(table, sides)
     blocks = []
     for group, block in zip(encoding.schema.groups, fitted.blocks, strict=True):
@@ -141,10 +150,15 @@ def new_rows(
             family=new.family, x=new.x, weight=new.weight, offset=offset, digest=None
         )
         blocks.append(with_digest(new, row_weight) if same_rows else new)
-    n, rows = len(table.rows), (table.rows, table.named_rows, "row_covariates")
+    n, rows = len(table.rows), (table.rows, table.named_rows, option("row_covariates"))
     terms = fitted.terms.with_rows(encoding.row_design.matrix(sides.row_covariates, *rows))
     priors = fitted.priors.map_rows(lambda array: np.zeros((n, *array.shape[1:])))
     return Problem(tuple(blocks), row_weight, terms, priors).with_priors(ceilings=())
+
+
+def _pass_own(what: str, keyword: str) -> str:
+    own = option(keyword, ...)
+    return f"The fit had {what} for each row, so pass the new rows' own with {own}.{routing()}"
 
 
 def densified(problem: Problem, what: str, remedy: str = "Use fewer rows or columns") -> Problem:
@@ -159,8 +173,9 @@ def _with_trials(family: Family, group: Group, table: Table, trials: Any) -> Fam
     if not isinstance(family, Binomial) or np.ndim(family.trials) < 2:
         return family
     if trials is None:
-        raise InputError("The fit had trials for each row, so pass the new rows' own: trials=…")
-    cells = np.broadcast_to(cell_array(trials, table, "trials"), table.shape)[:, group.sources]
+        raise InputError(_pass_own("trials", "trials"))
+    cells = np.broadcast_to(cell_array(trials, table, option("trials")), table.shape)
+    cells = cells[:, group.sources]
     return family.replace(trials=cells).bind(cells)
 
 
@@ -179,7 +194,13 @@ def _block(
             "A multinomial row is one observation, so its cells need equal cell_weight. Use NaN to "
             "leave a cell out."
         )
-    offset = own(None if sides.offset is None else cell_array(sides.offset, table, "offset"))
+    offset = None
+    if sides.offset is not None:
+        offset = own(cell_array(sides.offset, table, option("offset"), log=True))
+        offset, effort = offsets.checked(offset, table, group)
+        # A part of a composition whose share is nil is already left out.
+        if effort is not None and not isinstance(family, Multinomial):
+            weight = effort * (1.0 if weight is None else weight)
     unit = schema.scale[columns] if np.any(schema.scale[columns] != 1) else None
     offset = offset if offset is None or unit is None else offset / unit
     block = Block(
@@ -217,7 +238,7 @@ def _with_mu0(schema: Schema, block: Block, mu0: Any) -> Block:
     if isinstance(mu0, str) and mu0 == "auto":
         return block
     d = len(schema.scale)
-    values = np.asarray(mu0)
+    values = np.asarray(matched(mu0, schema.labels, schema.named, "mu0"))
     if values.dtype.kind not in "fiu" or values.shape not in ((), (d,)):
         raise InputError(f"mu0 must be 'auto', a number, or {d} numbers, one for each column.")
     own = ((values - schema.shift) / schema.scale)[block.columns]
@@ -226,8 +247,8 @@ def _with_mu0(schema: Schema, block: Block, mu0: Any) -> Block:
         high = 1.0 + 1e-9
     if not np.all((own > low) & (own < high)):
         raise InputError(
-            f"mu0 = {mu0} is outside the range of the {block.family.name} family's mean map. It "
-            f"must lie strictly between {np.max(low):g} and {np.min(high):g}."
+            f"{option('mu0')} is outside the range of the {block.family.name} family's mean map. "
+            f"It must lie strictly between {np.max(low):g} and {np.min(high):g}."
         )
     if block.family.width > 1:
         groups = own.reshape(-1, block.family.width)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayes_epca.data.table import Table, show, some
 from bayes_epca.errors import InputError
+from bayes_epca.wording import either, make_missing
 
 MOST_LEVELS = {"ordinal": 101, "categorical": 500}
 #: A run of this many unused whole numbers sets a code apart from an ordinal scale.
@@ -23,6 +24,10 @@ def _cells(table: Table, position: int) -> pd.Series:
     """A column as objects. Empty text is missing, as it is in a column of numbers."""
     cells = table.frame.iloc[:, position].astype(object)
     return cells.mask(cells.isin([""]))
+
+
+def _stating(family: str) -> str:
+    return either(f"{family}(levels=[…])", "--levels A,B,C")
 
 
 def checked(levels: Any, kind: str, column: Any) -> tuple[Any, ...]:
@@ -53,8 +58,8 @@ def stated_order(table: Table, position: int) -> tuple[Any, ...] | None:
     if pd.to_numeric(cells, errors="coerce").isna().any():
         raise InputError(
             f"Column {show(column.name)} is ordinal text ({some(cells.unique())}), whose "
-            "order is unknown. Use Ordinal(levels=[…]) from lowest to highest, or an ordered "
-            "pandas Categorical."
+            f"order is unknown. Use {_stating('Ordinal')} from lowest to highest"
+            f"{either(', or an ordered pandas Categorical', '')}."
         )
     return None
 
@@ -68,7 +73,7 @@ def shared_scale(table: Table, positions: np.ndarray) -> tuple[int, ...]:
         row, column = np.argwhere(values == value)[0]
         return InputError(
             f"The ordinal value {show(value)} at {table.cell(row, positions[column])} {problem}. "
-            f"{remedy}, or state the scale with Ordinal(levels=[…])."
+            f"{remedy}, or state the scale with {_stating('Ordinal')}."
         )
 
     if np.any(used % 1):
@@ -77,13 +82,14 @@ def shared_scale(table: Table, positions: np.ndarray) -> tuple[int, ...]:
         # The scale is the side with more values or, failing that, with more cells.
         below, above = ((len(side), side.sum()) for side in np.split(counts, [index + 1]))
         odd = used[index if below < above else index + 1]
-        raise refuse(odd, "lies far from the others", "If it is a missing-value code, make it NaN")
+        remedy = f"If it is a missing-value code, make it {make_missing()}"
+        raise refuse(odd, "lies far from the others", remedy)
     low, high = (int(used[0]), int(used[-1])) if used.size else (0, 1)
     return tuple(range(low, max(high, low + 1) + 1))
 
 
-def codes(table: Table, position: int, levels: tuple[Any, ...]) -> np.ndarray:
-    """(n,): each cell's position among the levels, or NaN."""
+def codes(table: Table, position: int, levels: tuple[Any, ...], remedy: str = "") -> np.ndarray:
+    """(n,): each cell's position among the levels, or NaN. `remedy` is for any other value."""
     cells = _cells(table, position)
     # Levels typed on a command line are text, and so are numbers in a column that holds text.
     lookup = {str(level): at for at, level in enumerate(levels)}
@@ -96,9 +102,10 @@ def codes(table: Table, position: int, levels: tuple[Any, ...]) -> np.ndarray:
     for value, at in found.items():
         if at is None:
             row = int((cells == value).to_numpy().argmax())
+            stated = either("levels=[…]", "--levels")
+            remedy = remedy or f"Make it {make_missing()}, or fit with {stated} that include it"
             raise InputError(
                 f"The value {show(value)} at {table.cell(row, position)} is not one of its "
-                f"column's levels ({some(levels, 12)}). Make it NaN, or fit with levels=[…] that "
-                "include it."
+                f"column's levels ({some(levels, 12)}). {remedy}."
             )
     return cells.map(found).to_numpy(dtype=float, na_value=np.nan)

@@ -17,6 +17,7 @@ from bayes_epca.data.table import Table, matched, show, some
 from bayes_epca.errors import InputError
 from bayes_epca.families import Binomial, Categorical, Family, Gaussian, Multinomial, Ordinal
 from bayes_epca.families.moments import column_means, column_variances
+from bayes_epca.wording import either, make_missing, option
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Schema:
                 raise InputError(
                     "The feature names should match those that were passed during fit. "
                     f"Missing: {some(absent) or 'none'}. Unseen: {some(extra) or 'none'}. "
-                    "Fill a missing column with NaN, and drop an unseen one."
+                    f"Add a missing column {either('as NaN', 'empty')}, and drop an unseen one."
                 )
             return table.reordered(self.columns)
         if len(table.columns) != len(self.columns):
@@ -134,11 +135,19 @@ def check_support(table: Table, group: Group, family: Family, x: np.ndarray) -> 
     row, column = np.argwhere(outside)[0]
     count = int(outside.sum())
     others = f" (and {count - 1} more)" if count > 1 else ""
+    remedy = f"use a family that fits the column: {suggest(x[:, column])}"
+    sums = x.sum(axis=1)[~np.isnan(x).any(axis=1)]
+    shares = len(sums) > 1 and any(np.allclose(sums, whole, rtol=0.02) for whole in (1, 100))
+    if shares and x.shape[1] > 1 and np.nanmin(x) >= 0:
+        worth = either("Multinomial(total=…)", "--family multinomial --total N")
+        remedy = (
+            f"since each row is a composition that adds up to {sums[0]:.0f}, use the multinomial "
+            f"family and say how many counts a row is worth: {worth}"
+        )
     raise InputError(
         f"The value {show(x[row, column])} at {table.cell(row, group.sources[column])}{others} is "
-        f"outside the {family.name} family, which takes {family.support}. Correct it, make it NaN "
-        "if it marks a missing cell, or use a family that fits the column: "
-        f"{suggest(x[:, column])}."
+        f"outside the {family.name} family, which takes {family.support}. Correct it, make it "
+        f"{make_missing()} if it marks a missing cell, or {remedy}."
     )
 
 
@@ -167,7 +176,8 @@ def infer_schema(
     shift, scale = np.zeros(len(schema.source)), np.ones(len(schema.source))
     if standardize and not any(isinstance(group.family, Gaussian) for group in groups):
         raise InputError(
-            "standardize applies to Gaussian columns, and there are none. Leave it out."
+            f"{option('standardize')} applies to Gaussian columns, and there are none. Leave it "
+            "out."
         )
     bound = []
     for group in groups:

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from bayes_epca.core.stored import Fold
+from bayes_epca.data.matrix import row_parts
 from bayes_epca.data.table import Table, check_dense
 
-#: A table is read in parts of about this many stored cells.
-PART = 1 << 20
 #: More different values than any family has levels.
 MOST_DISTINCT = 600
 
@@ -23,12 +22,6 @@ def read_rows(matrix: Any, rows: slice | np.ndarray, columns: np.ndarray | None)
     return (part if columns is None else part[:, columns]).tocoo(copy=False)
 
 
-def row_parts(matrix: Any) -> Iterator[slice]:
-    edges = np.searchsorted(matrix.indptr, np.arange(PART, matrix.nnz, PART))
-    edges = np.unique([0, *np.minimum(edges, matrix.shape[0]), matrix.shape[0]])
-    return map(slice, edges[:-1].tolist(), edges[1:].tolist())
-
-
 class SparseTable(Table):
     """A cell that is not stored is an observed zero. Reading `frame` makes the table dense."""
 
@@ -36,7 +29,7 @@ class SparseTable(Table):
         self.matrix = matrix
         self.rows = pd.RangeIndex(matrix.shape[0]) if rows is None else rows
         self.columns = pd.RangeIndex(matrix.shape[1]) if columns is None else columns
-        self.named_rows = not self.rows.equals(pd.RangeIndex(matrix.shape[0]))
+        self.named_rows = rows is not None
         self.named_columns = columns is not None
         #: Where each of the table's columns is in the matrix.
         self.order = np.arange(matrix.shape[1])

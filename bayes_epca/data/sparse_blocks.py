@@ -9,8 +9,9 @@ import scipy.sparse
 
 from bayes_epca.core.data import Block, Digest
 from bayes_epca.core.stored import Fold, Stored
+from bayes_epca.data.matrix import row_parts
 from bayes_epca.data.schema import Group, Schema, check_support
-from bayes_epca.data.sparse import SparseTable, read_rows, row_parts, two_points
+from bayes_epca.data.sparse import SparseTable, read_rows, two_points
 from bayes_epca.errors import InputError
 from bayes_epca.families import Binomial, Categorical, Family, Multinomial, Ordinal
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_epca.errors import InputError
+from bayes_epca.wording import either, make_missing
 
 #: The most cells in anything that is held dense.
 MOST_CELLS = 250_000_000
@@ -22,6 +23,11 @@ def check_dense(shape: tuple[int, ...], what: str, remedy: str) -> None:
 
 
 class Table:
+    """Rows or columns are `named` if the input had an index for them, as an array has not."""
+
+    #: For an AnnData, its `Layers`.
+    layers: Any = None
+
     def __init__(self, frame: pd.DataFrame, named_rows: bool, named_columns: bool) -> None:
         self.frame, self.named_rows, self.named_columns = frame, named_rows, named_columns
         self.rows, self.columns = frame.index, frame.columns
@@ -79,7 +85,7 @@ class Table:
             row, column = np.argwhere(np.isinf(values))[0]
             raise InputError(
                 f"The value at {self.cell(row, positions[column])} is infinite (inf). Replace it "
-                "with a finite number, or with NaN to mark it missing."
+                f"with a finite number, or make it {make_missing()}."
             )
         return values
 
@@ -94,7 +100,9 @@ class Table:
                 f"At {self.cell(int(odd.argmax()), position)}: each argument must be a string or "
                 "a number."
             )
-        values = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+        # pandas would turn a date into nanoseconds.
+        plain = cells if column.dtype.kind not in "mM" else cells.astype(str)
+        values = pd.to_numeric(plain, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
         text = np.isnan(values) & cells.notna().to_numpy()
         if text.any():
             row = int(text.argmax())
@@ -133,20 +141,25 @@ def from_polars(X: Any) -> pd.DataFrame:
 
 
 def matched(side: Any, labels: pd.Index, named: bool, what: str, axis: int = 0) -> Any:
-    """A pandas side input in the order of the table's labels. Others are matched by position."""
-    if not isinstance(side, pd.Series | pd.DataFrame):
+    """A side input in the table's order: by label if both have labels, and otherwise as it is."""
+    if not named or not isinstance(side, pd.Series | pd.DataFrame):
         return side
     own = side.axes[axis]
     if own.equals(labels):
         return side
-    # Row numbers that were only shuffled are still labels.
-    shuffled = own.dtype.kind == "i" and len(own) == len(labels) and own.isin(labels).all()
-    if not shuffled and (not named or own.equals(pd.RangeIndex(len(own)))):
+    # pandas' default of 0, 1, … labels the lines only against the same numbers in another order.
+    default = any(index.equals(pd.RangeIndex(len(index))) for index in (own, labels))
+    numbers = own.dtype.kind == labels.dtype.kind == "i" and len(own) == len(labels)
+    if default and not (numbers and own.isin(labels).all()):
         return side
+    if own.dtype != labels.dtype and not labels.isin(own).all():
+        # Labels that were read from a file are text.
+        own, labels = (index.map(str) for index in (own, labels))
     absent = labels.difference(own, sort=False)
     if len(absent):
         raise InputError(
-            f"{what} has no entry for {some(absent)}. Its labels must cover the table's."
+            f"{what} has no entry for {some(absent)}. Its labels ({some(own, 3)}) must cover the "
+            f"table's. To match it by position, {either('pass an array', 'leave its labels out')}."
         )
     if not own.is_unique:
         raise InputError(
@@ -156,8 +169,11 @@ def matched(side: Any, labels: pd.Index, named: bool, what: str, axis: int = 0) 
     return side.take(own.get_indexer(labels), axis=axis)
 
 
-def cell_array(side: Any, table: Table, what: str) -> np.ndarray:
-    """A finite side input as (n or 1, d or 1). A 1-D one has a value for each row."""
+def cell_array(side: Any, table: Table, what: str, log: bool = False) -> np.ndarray:
+    """A finite side input as (n or 1, d or 1). A 1-D one has a value for each row.
+
+    With `log`, it may hold the log of zero.
+    """
     n, d = table.shape
     if isinstance(side, pd.Series | pd.DataFrame) and len(side) > 1:
         side = matched(side, table.rows, table.named_rows, what)
@@ -175,10 +191,9 @@ def cell_array(side: Any, table: Table, what: str) -> np.ndarray:
             f"{what} has shape {shape}, but the table is {n} × {d}. Give ({n},) for a value in "
             f"each row, (1, {d}) for each column, or ({n}, {d}) for each cell."
         )
-    if not np.isfinite(values).all():
-        row, column = np.argwhere(~np.isfinite(values))[0]
+    if (bad := ~np.isfinite(values) & ~(log & np.isneginf(values))).any():
+        row, column = np.argwhere(bad)[0]
         raise InputError(
-            f"{what} is {values[row, column]} at {table.cell(row, column)}. It must be finite; "
-            "the log of a zero total is a common cause."
+            f"{what} is {values[row, column]} at {table.cell(row, column)}. It must be finite."
         )
     return values

@@ -11,10 +11,15 @@ from tqdm import tqdm
 from bayes_epca.core.problem import Problem
 from bayes_epca.errors import InputError
 from bayes_epca.inference.posterior import Settings
+from bayes_epca.wording import either, option
 
 
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
+
+
+def _named(name: str) -> str:
+    return option(name) if name.isidentifier() else name
 
 
 def whole(name: str, value: Any, least: int, most: float = np.inf) -> int:
@@ -24,7 +29,7 @@ def whole(name: str, value: Any, least: int, most: float = np.inf) -> int:
         or not least <= int(value) <= most
     ):
         span = f"from {least} to {most}" if most < np.inf else f"of at least {least}"
-        raise InputError(f"{name} must be a whole number {span}, not {value!r}.")
+        raise InputError(f"{_named(name)} must be a whole number {span}, not {value!r}.")
     return int(value)
 
 
@@ -34,7 +39,7 @@ def real(name: str, value: Any, low: float, high: float, *, closed: bool = False
         return float(value)
     span = f"{low:g} or more" if closed else f"above {low:g}"
     below = f" and below {high:g}" if high < np.inf else ""
-    raise InputError(f"{name} must be a finite number, {span}{below}, not {value!r}.")
+    raise InputError(f"{_named(name)} must be a finite number, {span}{below}, not {value!r}.")
 
 
 def seed(random_state: Any) -> int:
@@ -71,15 +76,14 @@ def is_share(n_components: Any) -> bool:
 
 
 def rank(n_components: Any, problem: Problem) -> int:
-    k, most = (
-        whole("n_components (unless it is 'auto' or a share such as 0.9)", n_components, 0),
-        greatest_rank(problem),
-    )
+    name = f"{option('n_components')} (unless it is 'auto' or a share such as 0.9)"
+    k, most = whole(name, n_components, 0), greatest_rank(problem)
     if k > most:
         n, d = problem.shape
+        size = either(f"n_samples={n} and n_features={d}", f"{n} rows and {d} columns")
         raise InputError(
-            f"n_components={k} is too large: a table with n_samples={n} and n_features={d} has "
-            f"room for {most} after its intercepts and covariates. Use {most} or fewer."
+            f"{option('n_components', k)} is too large: a table with {size} has room for {most} "
+            f"after its intercepts and covariates. Use {most} or fewer."
         )
     return k
 

@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from bayes_epca._jax import make_room
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors
 from bayes_epca.core.weights import with_copies
@@ -37,6 +38,8 @@ from bayes_epca.inference.draws import Draws
 from bayes_epca.inference.keeper import Keeper
 from bayes_epca.inference.setup import Setup, default_epsilon, for_posterior, set_up
 
+_ROW_INPUTS = ("offset", "row_covariates", "cell_weight", "layer")
+
 
 class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
     n_components: int | float | str
@@ -51,6 +54,11 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
 
     #: Whether the fit is a posterior.
     _sampled: ClassVar[bool]
+
+    # With scikit-learn's metadata routing on, these reach a fit unasked: it needs them all.
+    __metadata_request__fit: ClassVar = dict.fromkeys(_ROW_INPUTS, True)
+    __metadata_request__transform: ClassVar = dict.fromkeys((*_ROW_INPUTS, "trials"), True)
+    __metadata_request__score: ClassVar = dict.fromkeys((*_ROW_INPUTS, "trials"), True)
 
     def _finish(self, coding: Encoding, problem: Problem, keeper: Keeper) -> Fit:
         """Fit a problem whose rank is set, on standard covariates."""
@@ -130,9 +138,10 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         self, X: Any, column_covariates: Any = None, layer: str | None = None, **given: Any
     ) -> tuple[Table, Sides, Encoding, Problem]:
         """`fit`'s arguments as a checked table with its side inputs, and the problem they pose."""
+        make_room()
         if not arguments.is_auto(self.epsilon):
             arguments.real("epsilon", self.epsilon, 0, np.inf, closed=True)
-        table, sides = as_table(X, layer), Sides(**given).resolved(X)
+        table, sides = as_table(X, layer), Sides.of(X, given)
         traits = annotation(X, "var", column_covariates)
         return table, sides, *encoding.build(
             table, sides, traits, family=self.family, standardize=bool(self.standardize),
@@ -160,8 +169,9 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         `offset` is on the link scale: a 1-D one is per row, and any other broadcasts to X.
         Covariates are arrays or DataFrames with one line for each row, or for each column, of X.
         The metrics, positive-definite matrices, give generalised PCA of a Gaussian table.
-        pandas inputs are matched to X by label. For an AnnData, `layer` replaces its X, and side
-        inputs may name columns of its `obs`, or `var` for the column covariates.
+        pandas inputs are matched to X by label if X has labels, and otherwise by position. For an
+        AnnData, `layer` replaces its X, and may be "raw". Side inputs may then name columns of its
+        `obs`, or `var` for the column covariates.
 
         The run keeps its state in the file `checkpoint`, and resumes from it if it exists.
         """
@@ -170,7 +180,9 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
             offset=offset, row_covariates=row_covariates,
         )  # fmt: skip
         metric = checked_metric(table, row_metric, column_metric)
-        early = [*hints.about_layers(problem, X, layer), *guards.about_weights(problem)]
+        outliers = hints.about_outliers(problem, coding, table)
+        early = [*hints.about_layers(problem, table), *guards.about_weights(problem)]
+        early += [*outliers, *hints.about_offsets(problem)]
         for note in early:
             warnings.warn(note, ModelWarning, stacklevel=2)
         keeper = Keeper()
@@ -179,7 +191,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
             settings = {name: x for name, x in self.get_params().items() if name not in free}
             keeper = Checkpoint(checkpoint, problem, settings, metric)
         fit = self._solve_under(metric, coding, problem, keeper)
-        notes = [*fit.notes, *hints.about_row_totals(fit.problem, fit.point)]
+        notes = [*fit.notes, *([] if outliers else hints.about_row_totals(fit.problem, fit.point))]
         if self.family is hints.GAUSSIAN:
             notes += hints.about_family(fit.problem, self.standardize)
         self._fit = dataclasses.replace(fit, notes=(*early, *notes))
@@ -205,8 +217,9 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         )
 
     def _read_new(self, X: Any, layer: str | None = None, **sides: Any) -> tuple[Table, Sides]:
+        make_room()
         table = self._fitted.encoding.schema.conform(as_table(X, layer), type(self).__name__)
-        return table, Sides(**sides).resolved(X)
+        return table, Sides.of(X, sides)
 
     def _new_rows(self, X: Any, **keywords: Any) -> tuple[Table, Problem]:
         fit, (table, sides) = self._fitted, self._read_new(X, **keywords)
@@ -298,13 +311,26 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         """What predictions for new rows average over."""
         return Draws.single(problem, self._place(problem))
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **sides: Any) -> float:
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        row_covariates: Any = None,
+        cell_weight: Any = None,
+        trials: Any = None,
+        layer: str | None = None,
+    ) -> float:
         """The mean log predictive density of the cells of new rows. Higher is better.
 
         Each cell is predicted from a fit of its row to the other four fifths of the columns, so
         more components do not win by fitting noise. It takes `transform`'s keywords.
         """
-        return holdout.score_rows(self, *self._read_new(X, sample_weight=sample_weight, **sides))
+        sides = {"offset": offset, "row_covariates": row_covariates, "trials": trials}
+        weights = {"sample_weight": sample_weight, "cell_weight": cell_weight}
+        return holdout.score_rows(self, *self._read_new(X, layer, **weights, **sides))
 
     def compression(self, X: Any = None, **sides: Any) -> reading.Compression:
         """The size and the error of `transform` then `inverse_transform` as a codec.

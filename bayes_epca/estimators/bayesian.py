@@ -16,7 +16,7 @@ from bayes_epca.data.encoding import Encoding, densified, with_first_guess
 from bayes_epca.errors import ConvergenceWarning, InputError
 from bayes_epca.estimators import arguments, hints, idata, outputs, reading
 from bayes_epca.estimators.base import BaseEPCA
-from bayes_epca.estimators.fitted import SUMMARY_DRAWS, Fit
+from bayes_epca.estimators.fitted import SUMMARY_DRAWS, Fit, computed
 from bayes_epca.estimators.point import EPCA
 from bayes_epca.inference import (
     new_rows,
@@ -30,6 +30,7 @@ from bayes_epca.inference.deviances import deviance
 from bayes_epca.inference.draws import Draws
 from bayes_epca.inference.keeper import Keeper
 from bayes_epca.inference.setup import for_posterior
+from bayes_epca.wording import either, option
 
 #: Requests for more stored numbers than this many bytes are refused.
 MOST_BYTES = 4 * 2**30
@@ -52,7 +53,7 @@ class BayesianEPCA(BaseEPCA):
     draws : draws from each chain. "auto" samples until R-hat is below 1.01 and the effective
         sample size above 400. From 1,500 draws it settles for 1.025 and 200, up to 5,000. With over
         30,000 parameters it stops at the pass mark, 1.05 and 100.
-    warmup : tuning draws for each chain. "auto" is 300, or at most 30 for a large table, whose
+    warmup : tuning draws for each chain. "auto" is 200, or at most 30 for a large table, whose
         chains start from a variational fit.
     target_accept : "auto" starts at 0.85, and after a divergence samples again at 0.95, then 0.99.
     max_tree_depth : a draw takes fewer than 2 ** max_tree_depth gradients.
@@ -111,11 +112,11 @@ class BayesianEPCA(BaseEPCA):
     def _solve(self, coding: Encoding, problem: Problem, keeper: Keeper) -> Fit:
         self._settings()
         if self.method == "nuts":
-            problem = densified(problem, "For NUTS, the table", "Use method='vi'")
+            problem = densified(problem, "For NUTS, the table", f"Use {option('method', 'vi')}")
         elif problem.bounded:
             raise InputError(
                 "A normal approximation would put θ outside a canonical link's domain. Use the log "
-                "link, or method='nuts'."
+                f"link, or {option('method', 'nuts')}."
             )
         if not arguments.is_share(self.n_components):
             return super()._solve(coding, problem, keeper)
@@ -163,18 +164,18 @@ class BayesianEPCA(BaseEPCA):
         count *= settings.chains if by_nuts else 1
         size = posterior.stored_bytes(problem, count)
         size = int(size * max(problem.row_weight.mean(), 1)) if by_nuts else size
-        other = "method='vi'" if by_nuts else "EPCA"
+        other = option("method", "vi") if by_nuts else either("EPCA", "bayes-epca fit")
         _check_size(size, f"{count:,} draws", f"Use fewer draws or components, or use {other}")
         if not size:
             raise InputError("The model has nothing to sample. Add a component or the intercepts.")
         if problem.spare < 1 and jax.tree.leaves(problem.free):
             raise InputError(
-                f"n_components={problem.n_components} fits every cell exactly, which leaves "
-                "nothing to tell the noise from. Use fewer components, or fix the family's "
-                "dispersion."
+                f"{option('n_components', problem.n_components)} fits every cell exactly, which "
+                "leaves nothing to tell the noise from. Use fewer components"
+                + either(", or fix the family's dispersion.", ".")
             )
 
-    @property
+    @computed
     def idata_(self) -> Any:
         """The ArviZ object: aligned draws, sampler statistics and the observed cells."""
         derived = self._derived()
@@ -182,7 +183,7 @@ class BayesianEPCA(BaseEPCA):
             derived["idata"] = idata.build(self._fitted)
         return derived["idata"]
 
-    @property
+    @computed
     def map_(self) -> EPCA:
         """The point estimate of the same model, as a fitted `EPCA`. It is found when first read."""
         derived, fit = self._derived(), self._fitted

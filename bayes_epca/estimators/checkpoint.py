@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
 from bayes_epca.core.problem import Problem
 from bayes_epca.errors import InputError
@@ -28,6 +29,13 @@ class Checkpoint(Keeper):
     def __init__(
         self, path: str | Path, problem: Problem, settings: Any, metric: Any = None
     ) -> None:
+        if isinstance(settings["random_state"], np.random.Generator | np.random.RandomState):
+            raise InputError(
+                "A checkpoint cannot resume from a generator, which has moved on by then. Give "
+                "random_state as a whole number."
+            )
+        # The problem already holds a Series in the table's order.
+        settings = {k: list(x) if isinstance(x, pd.Series) else x for k, x in settings.items()}
         # A stored block's digest stands for its cells.
         blocks = tuple(b.replace(x=None) if b.stored else b for b in problem.blocks)
         job = settings, problem.replace(blocks=blocks), metric

@@ -13,7 +13,7 @@ from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer import init_to_feasible
 
-from bayes_epca._jax import double
+from bayes_epca._jax import double, make_room
 from bayes_epca.core.models import TRACING
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors
@@ -121,8 +121,7 @@ def run_nuts(
     labels = {name: idata.coordinate(pd.Index(x)) for name, x in (coords or {}).items()}
     variables = {name: (axes_of(name), x) for name, x in sites.items()}
     result["posterior"] = idata.by_chain(chains, draws, variables, labels)
-    flat = {name: ((), x.ravel()) for name, x in statistics.items()}
-    result["sample_stats"] = idata.by_chain(chains, draws, flat, {})
+    result["sample_stats"] = idata.sample_stats(statistics, max_tree_depth)
     return Sample(result, judged.passed, judged.verdict())
 
 
@@ -130,6 +129,7 @@ def _bind(
     model: Callable[..., Any], args: tuple[Any, ...], start: Mapping[str, Any] | None, seed: int
 ) -> tuple[Bound, tuple[Any, ...], np.ndarray, Problem | None]:
     """The model, its arrays, a position to start from, and its problem if it has one."""
+    make_room()
     args = tuple(on_device(x) if isinstance(x, Problem) else x for x in args)
     leaves, structure = jax.tree.flatten(args)
     leaves = [

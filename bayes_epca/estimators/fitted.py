@@ -98,6 +98,13 @@ class Fit:
         return Table(frame, True, schema.named)
 
 
+class computed(property):
+    """An attribute that takes work, or that a large table refuses.
+
+    `dir` leaves it out, because notebooks and debuggers evaluate whatever that lists.
+    """
+
+
 class FittedAttributes:
     """Before a fit, each of these raises scikit-learn's NotFittedError."""
 
@@ -106,6 +113,11 @@ class FittedAttributes:
     @property
     def _fitted(self) -> Fit:
         raise NotImplementedError
+
+    def __dir__(self) -> list[str]:
+        names = object.__dir__(self)
+        cheap = (x for x in names if not isinstance(getattr(type(self), x, None), computed))
+        return [name for name in cheap if hasattr(self, name)]
 
     def _derived(self) -> dict[str, Any]:
         """Results that are built from the fit when first asked for."""
@@ -136,7 +148,7 @@ class FittedAttributes:
         left, _, right = np.linalg.svd(loadings, full_matrices=False)
         return left @ right
 
-    @property
+    @computed
     def singular_values_(self) -> np.ndarray:
         fit = self._fitted
         draws = fit.thinned(1) if fit.posterior is None else fit.posterior.draws
@@ -176,7 +188,7 @@ class FittedAttributes:
     def null_deviance_(self) -> float:
         return float(self._fitted.deviances[0])
 
-    @property
+    @computed
     def explained_deviance_ratio_(self) -> np.ndarray:
         """(k,): the successive drops in deviance along the axes, over the null deviance."""
         fit, derived = self._fitted, self._derived()
@@ -199,13 +211,13 @@ class FittedAttributes:
             derived["path"] = path.where(np.isfinite(path)).ffill().to_numpy()
         return -np.diff(derived["path"]) / null
 
-    @property
+    @computed
     def explained_variance_(self) -> np.ndarray:
         """For Gaussian fits: the variance of each component's scores."""
         self._need_gaussian()
         return self.singular_values_**2 / max(self._fitted.problem.row_weight.sum() - 1, 1)
 
-    @property
+    @computed
     def explained_variance_ratio_(self) -> np.ndarray:
         self._need_gaussian()
         return self.explained_deviance_ratio_
@@ -220,7 +232,7 @@ class FittedAttributes:
     def epsilon_(self) -> float:
         return float(self._fitted.problem.epsilon)
 
-    @property
+    @computed
     def prior_scales_(self) -> pd.Series:
         """The learned scale of each term's prior, on the link scale. It is empty for a numeric ε.
 
@@ -235,7 +247,7 @@ class FittedAttributes:
             found = dict(zip(self.component_labels_, sizes, strict=True)) | found
         return pd.Series({name: np.mean(x) for name, x in found.items()}, dtype=float)
 
-    @property
+    @computed
     def mu0_(self) -> np.ndarray:
         """(d,), or (n, d) where row effects, offsets or covariates make the rows differ."""
         problem, schema = self._fitted.problem, self._fitted.encoding.schema
@@ -270,7 +282,7 @@ class FittedAttributes:
     def converged_(self) -> bool:
         return self._fitted.converged
 
-    @property
+    @computed
     def problem_(self) -> Problem:
         """The argument of `bayes_epca.model` and `map_model`, at the fitted dispersions."""
         return with_open_lines(densified(self._fitted.problem, "The table"))
@@ -295,7 +307,7 @@ class FittedAttributes:
         """One for each column of `components_`: `column=level` for a categorical column."""
         return self._fitted.encoding.schema.labels
 
-    @property
+    @computed
     def constant_columns_(self) -> pd.Index:
         """The columns with one value or none. They are fitted, but say little about the axes."""
         problem = self._fitted.problem

@@ -6,6 +6,7 @@ import pandas as pd
 from bayes_epca.core.problem import Problem
 from bayes_epca.data.table import some
 from bayes_epca.errors import InputError
+from bayes_epca.wording import option
 
 #: A mean weight above this is more likely a survey's expansion factor than a count of rows.
 HEAVY_WEIGHT = 100
@@ -19,8 +20,8 @@ def check_total_weight(problem: Problem) -> None:
     total, k = float(problem.row_weight.sum()), problem.n_components
     if total < k + 1 and np.any(problem.row_weight != 1):
         raise InputError(
-            f"sample_weight adds up to {total:.3g}, and learning the scales of {k} components "
-            f"needs at least {k + 1}. {RESCALING}."
+            f"{option('sample_weight')} adds up to {total:.3g}, and learning the scales of {k} "
+            f"components needs at least {k + 1}. {RESCALING}."
         )
 
 
@@ -29,8 +30,8 @@ def about_weights(problem: Problem) -> list[str]:
     if mean <= HEAVY_WEIGHT:
         return []
     return [
-        f"The mean sample_weight is {mean:,.0f}, so the fit is as sure as if it had {total:,.0f} "
-        f"rows. {RESCALING}, unless each really is a number of repeats."
+        f"The mean {option('sample_weight')} is {mean:,.0f}, so the fit is as sure as if it had "
+        f"{total:,.0f} rows. {RESCALING}, unless each really is a number of repeats."
     ]
 
 

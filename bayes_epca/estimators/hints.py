@@ -6,13 +6,16 @@ import numpy as np
 
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors
-from bayes_epca.data.inputs import is_anndata, normalised
+from bayes_epca.data.encoding import Encoding
 from bayes_epca.data.schema import suggest
+from bayes_epca.data.table import Table, show
 from bayes_epca.families import Family, Multinomial, NegativeBinomial, Poisson
+from bayes_epca.wording import either, make_missing, option
 
 #: An axis tracks the row totals when it moves every column one way, and correlates this much.
 TRACKING = 0.85
-
+#: A count is outlying if it is this many times the tenth largest.
+OUTLYING, PLACE = 100, 10
 
 #: The default family. It is built at run time so that it is a different object from any
 #: "gaussian" that a user writes: leaving the family out can then be told from asking for it.
@@ -51,7 +54,7 @@ def about_row_totals(problem: Problem, factors: Factors) -> list[str]:
                 return [
                     f"Component {index + 1} mostly tracks the row totals (correlation "
                     f"{correlation:.2f} with their log). If they reflect depth or effort, set "
-                    "row_effect=True."
+                    f"{option('row_effect', True)}."
                 ]
     return []
 
@@ -71,11 +74,51 @@ def about_units(problem: Problem) -> list[str]:
     return [
         f"The {family.name} cells are not whole numbers, so the widths of the intervals "
         "depend on their units: multiplying the table by 100 would narrow them tenfold. "
-        "Use raw counts, or Multinomial(total=…) to say what a row is worth."
+        f"Use raw counts, or {either('Multinomial(total=…)', '--total N')} to say what a "
+        "multinomial row is worth."
     ]
 
 
-def about_layers(problem: Problem, X: Any, layer: str | None) -> list[str]:
-    if not is_anndata(X) or (family := _fractional_counts(problem)) is None:
+def about_layers(problem: Problem, table: Table) -> list[str]:
+    if table.layers is None or (family := _fractional_counts(problem)) is None:
         return []
-    return [normalised(X, layer, f"the {family.name} family")]
+    return [table.layers.not_counts(f"the {family.name} family")]
+
+
+def about_outliers(problem: Problem, coding: Encoding, table: Table) -> list[str]:
+    """One count, such as a code for a missing cell, can outweigh all the others."""
+    for group, block in zip(coding.schema.groups, problem.blocks, strict=True):
+        if not block.family.log_counts and not isinstance(block.family, Multinomial):
+            continue
+        top = np.zeros(PLACE)
+        for values in block.values():
+            top = np.sort(np.concatenate([top, values[values > top[0]]]))[-PLACE:]
+        if not top[0] or top[-1] < OUTLYING * top[0]:
+            continue
+        for rows, columns, values in table.stored(group.sources):
+            if (found := np.flatnonzero(values == top[-1])).size:
+                cell = table.cell(rows[found[0]], group.sources[columns[found[0]]])
+                return [
+                    f"The count {show(top[-1])} at {cell} is {top[-1] / top[0]:,.0f} times the "
+                    "tenth largest, so the fit and its share of the deviance mostly describe that "
+                    f"one cell. If it is an error or a code, make it {make_missing()}."
+                ]
+    return []
+
+
+def about_offsets(problem: Problem) -> list[str]:
+    """An offset that varies far more than the log of the row totals was probably not logged."""
+    block = problem.blocks[0]
+    if block.offset is None or block.offset.shape[1] > 1 or not block.family.log_counts:
+        return []
+    sums, seen = block.by_row()
+    used = (seen > 0) & (len(block.offset) > 1)
+    if used.sum() < 2:
+        return []
+    spread, own = block.offset[used].std(), np.log((sums[used] + 0.5) / seen[used]).std()
+    if spread < max(2, 3 * own):
+        return []
+    return [
+        f"The offset has a standard deviation of {spread:.1f}, but the log of the row totals only "
+        f"{own:.1f}. An offset is on the link scale: check that it is the log of the effort."
+    ]

@@ -1,5 +1,6 @@
 """A posterior as an ArviZ object, with the user's labels."""
 
+import io
 from typing import Any
 
 import numpy as np
@@ -32,17 +33,20 @@ def coordinate(labels: pd.Index) -> np.ndarray:
 def posterior_variables(
     fit: Fit,
 ) -> tuple[dict[str, tuple[tuple[str, ...], np.ndarray]], dict[str, Any]]:
-    """Name → (dimensions, (draws, …) values), and the dimensions' coordinates."""
+    """Name → (dimensions, (draws, …) values), and the dimensions' coordinates.
+
+    The table's columns are `feature`, since ArviZ's plots reserve the name `column`.
+    """
     assert fit.posterior is not None
     problem, coding = fit.problem, fit.encoding
     factors = fit.posterior.draws.factors
     p, q = int(problem.intercept), int(problem.row_effect)
     variables = {
         "scores": (("row", "component"), factors.scores),
-        "loadings": (("component", "column"), factors.loadings),
+        "loadings": (("component", "feature"), factors.loadings),
         "singular_values": (("component",), fit.lengths(fit.posterior.draws)),
-        "intercept": (("column",), factors.column_coef[:, :p].sum(axis=1)),
-        "coef": (("covariate", "column"), factors.column_coef[:, p:]),
+        "intercept": (("feature",), factors.column_coef[:, :p].sum(axis=1)),
+        "coef": (("covariate", "feature"), factors.column_coef[:, p:]),
         "row_effect": (("row",), factors.row_coef[:, :, :q].sum(axis=2)),
         "trait_coef": (("row", "trait"), factors.row_coef[:, :, q:]),
     }
@@ -50,7 +54,7 @@ def posterior_variables(
     kept: dict[str, Any] = {n: v for n, v in variables.items() if v[1].size and not absent.get(n)}
     coords: dict[str, Any] = {
         "row": coordinate(coding.rows),
-        "column": coordinate(coding.schema.labels),
+        "feature": coordinate(coding.schema.labels),
         "component": [f"PC{number + 1}" for number in range(factors.rank)],
         "covariate": list(coding.row_design.kept),
         "trait": list(coding.column_design.kept),
@@ -60,7 +64,7 @@ def posterior_variables(
         coords["term"] = list(scales)
     found = outputs.dispersions(coding.schema, problem, fit.posterior.draws.free)
     for name, (labels, values) in found.items():
-        dimension = "column" if len(problem.blocks) == 1 else f"{name}_column"
+        dimension = "feature" if len(problem.blocks) == 1 else f"{name}_column"
         kept[name] = (dimension, f"{name}_level")[: values.ndim - 1], values
         if labels is not None:
             coords[dimension] = coordinate(labels)
@@ -90,6 +94,20 @@ def by_chain(
     )
 
 
+def sample_stats(statistics: dict[str, np.ndarray], deepest: int) -> xr.Dataset:
+    """From (chains, draws) arrays. `az.diagnose` reads `reached_max_treedepth`."""
+    statistics = statistics | {"reached_max_treedepth": statistics["tree_depth"] >= deepest}
+    chains, draws = statistics["tree_depth"].shape
+    return by_chain(chains, draws, {name: ((), x.ravel()) for name, x in statistics.items()}, {})
+
+
+def to_netcdf(idata: Any) -> bytes:
+    """A file's bytes. HDF5 crashes the process if the disk fills while it writes to one."""
+    tree, buffer = idata if isinstance(idata, xr.DataTree) else idata.to_datatree(), io.BytesIO()
+    tree.to_netcdf(buffer, engine="h5netcdf")
+    return buffer.getvalue()
+
+
 def build(fit: Fit) -> Any:
     assert fit.posterior is not None
     idata = arviz().from_dict({})
@@ -100,9 +118,9 @@ def build(fit: Fit) -> Any:
         "verdict": fit.verdict,
     }
     idata["posterior"] = posterior
-    statistics = {name: ((), values.ravel()) for name, values in fit.posterior.statistics.items()}
-    if statistics:
-        idata["sample_stats"] = _by_chain(fit, statistics, {})
+    if fit.posterior.sampled:
+        depth = fit.posterior.convergence.own_depth or fit.posterior.settings.max_tree_depth
+        idata["sample_stats"] = sample_stats(fit.posterior.statistics, depth)
     if fit.problem.stored and np.prod(fit.problem.shape) > MOST_OBSERVED:
         return idata
     values = outputs.observed(fit.encoding.schema, fit.problem)

@@ -16,6 +16,7 @@ from bayes_epca.inference import axes, exact, fitting, rows
 from bayes_epca.inference.deviances import bregman_sums, deviance, unit_of
 from bayes_epca.inference.keeper import Keeper
 from bayes_epca.inference.mode import penalty
+from bayes_epca.wording import either, option
 
 
 class EPCA(BaseEPCA):
@@ -101,8 +102,9 @@ class EPCA(BaseEPCA):
             verdict = f"The optimiser converged in {steps} steps." if steps else "The fit is exact."
         else:
             verdict = (
-                f"The optimiser did not converge in {steps} steps. Try a larger max_iter; a larger "
-                "epsilon, since near 0 there may be no finite optimum; or fewer components."
+                f"The optimiser did not converge in {steps} steps. Try a larger "
+                f"{option('max_iter')}; a larger {option('epsilon')}, since near 0 there may be no "
+                "finite optimum; or fewer components."
             )
         return Fit(
             coding, setup.problem, mode.factors, setup.smoothing,
@@ -151,7 +153,8 @@ def _for_share(fit_at: Callable[[int], Fit], share: float, most: int) -> Fit:
         best = max(1 - fit.deviances[-1] / fit.deviances[0] for fit in fits.values())
         raise InputError(
             f"No rank explains {share:.0%} of the deviance: the most was {best:.0%}, since the "
-            "rest is noise that the priors hold back. Ask for less, or use select_rank."
+            "rest is noise that the priors hold back. Ask for less, or use "
+            f"{either('select_rank', 'bayes-epca rank')}."
         )
     return fits[rank]
 

@@ -14,8 +14,6 @@ from bayes_epca.errors import InputError
 from bayes_epca.estimators import arguments
 from bayes_epca.estimators.fitted import Fit
 from bayes_epca.inference import axes, rotations
-from bayes_epca.inference.deviances import deviance
-from bayes_epca.inference.device import Held
 from bayes_epca.inference.draws import Draws
 
 if TYPE_CHECKING:
@@ -118,15 +116,6 @@ def _replaced(estimator: Estimator, factors: Factors, name: str) -> Estimator:
         roots = None if old.roots is None else old.roots @ _change(old.factors, factors)
         draws = Draws(jax.tree.map(lambda x: x.astype(dtype), factors), old.free, old.hyper, roots)
         point, posterior = draws.mean().factors, dataclasses.replace(posterior, draws=draws)
-    deviances = fit.deviances
-    if posterior is not None and name:
-        # The mean of the draws depends on how they are turned.
-        deviances = (
-            deviances[0],
-            deviance(Held(fit.problem.standardised()), fit.problem.terms.to_standard(point)),
-        )
     result = copy.copy(estimator)
-    result._fit = dataclasses.replace(
-        fit, point=point, posterior=posterior, deviances=deviances, rotation_name=name
-    )
+    result._fit = dataclasses.replace(fit, point=point, posterior=posterior, rotation_name=name)
     return result

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bayes_epca.data.schema import Schema
 from bayes_epca.errors import InputError
 from bayes_epca.estimators import archive, version_1
 from bayes_epca.estimators.base import BaseEPCA
@@ -43,6 +44,16 @@ def load(path: str | Path, family: Any = None) -> Any:
         )
         estimator = _ESTIMATORS[kind](**found["parameters"])
         estimator._fit = found["fit"]
+        estimator.family = _shared(estimator.family, estimator._fit.encoding.schema)
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} does not hold a whole model. Save it again.") from error
     return estimator
+
+
+def _shared(family: Any, schema: Schema) -> Any:
+    """A file has a copy for each column, but a composition is the columns that share one object."""
+    if not isinstance(family, Mapping):
+        return family
+    groups = [schema.columns[group.sources] for group in schema.groups]
+    first = {name: names[0] for names in groups for name in names}
+    return {name: family.get(first.get(name), own) for name, own in family.items()}

@@ -16,6 +16,7 @@ from bayes_epca.estimators.base import BaseEPCA
 from bayes_epca.inference import cells, fitting
 from bayes_epca.inference.draws import Draws
 from bayes_epca.inference.keeper import Keeper
+from bayes_epca.wording import option
 
 #: Held-out scores settle long before the optimum does.
 TOLERANCE = 1e-5
@@ -52,6 +53,11 @@ def select_rank(
     `ranks` defaults to 0 … 8, and `epsilons` to the estimator's own. Other keywords are `fit`'s.
     A `BayesianEPCA` is searched with its point estimate, under learned priors.
     """
+    if any(sides.pop(name, None) is not None for name in ("row_metric", "column_metric")):
+        raise InputError(
+            "A metric mixes the cells, so none can be held out. Choose the rank without the "
+            "metric, or fit with it and n_components='auto'."
+        )
     template = estimator._point_estimator()
     table, given, coding, full = template._encode(X, column_covariates, **sides)
     ranks = range(min(8, arguments.greatest_rank(full)) + 1) if ranks is None else ranks
@@ -106,7 +112,8 @@ def _choose(
     usable = converged & np.isfinite(means)
     if not usable.any():
         raise InputError(
-            "No fit converged, so no rank can be chosen. Try a larger epsilon or max_iter."
+            f"No fit converged, so no rank can be chosen. Try a larger {option('epsilon')} or "
+            f"{option('max_iter')}."
         )
     top = int(np.argmax(np.where(usable, means, -np.inf)))
     gaps = scores - scores[top] - (means - means[top])[:, None] * counts

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import xlogy
 
-from bayes_epca.data.inputs import as_table, is_anndata, normalised
+from bayes_epca.data.inputs import as_table, is_anndata
 from bayes_epca.data.table import Table, some
 from bayes_epca.errors import InputError
 from bayes_epca.estimators import arguments
+from bayes_epca.wording import either
 
 
 def select_genes(X: Any, n_genes: int = 2000, *, layer: str | None = None) -> pd.DataFrame:
@@ -18,13 +19,13 @@ def select_genes(X: Any, n_genes: int = 2000, *, layer: str | None = None) -> pd
     X holds counts, with cells in rows, in any form that `fit` takes. The `n_genes` columns of the
     highest deviance are selected: `adata[:, genes["selected"]]` keeps them.
     """
-    table, count = as_table(X, layer), arguments.whole("n_genes", n_genes, 1)
+    table, count = as_table(X, layer), arguments.whole(either("n_genes", "--genes"), n_genes, 1)
     every = np.arange(len(table.columns))
     depth, (totals, deviance) = table.row_sums(every), np.zeros((2, len(every)))
     for rows, columns, values in table.stored(every):
         _check_counts(table, rows, columns, values)
-        if is_anndata(X) and np.any(values % 1):
-            raise InputError(normalised(X, layer, "selection by deviance"))
+        if table.layers is not None and np.any(values % 1):
+            raise InputError(table.layers.not_counts("selection by deviance"))
         totals += np.bincount(columns, values, len(every))
         shares = values / np.maximum(depth[rows], 1e-300)
         deviance += 2 * np.bincount(columns, xlogy(values, shares), len(every))

@@ -25,6 +25,7 @@ _ELEMENTWISE = (
     *("expected", "information", "mean", "variance", "log_prob", "deviance"),
 )
 _IDENTITIES = ("statistic", "natural")
+_LOSS = ("loss", "prior_loss", "excess", "log_partition", *_IDENTITIES)
 
 _HERMITE = np.polynomial.hermite_e.hermegauss(5)
 
@@ -87,6 +88,10 @@ class Family:
     dispersion: ClassVar[str | None] = None
 
     def __init_subclass__(cls) -> None:
+        # The fast paths do not call these methods, so they are not inherited past an override.
+        if any(name in vars(cls) for name in _LOSS):
+            for shortcut in {"exponential", "quadratic"} - vars(cls).keys():
+                setattr(cls, shortcut, False)
         for name in _ELEMENTWISE:
             method = getattr(cls, name)
             inherited = name not in vars(cls)
@@ -96,6 +101,10 @@ class Family:
     def replace(self, **changes: Any) -> Self:
         this: Any = self
         return dataclasses.replace(this, **changes)
+
+    def __sklearn_clone__(self) -> Self:
+        """A family is frozen, and columns that share one object share one composition."""
+        return self
 
     # The convex functions.
 

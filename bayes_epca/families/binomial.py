@@ -15,6 +15,7 @@ from bayes_epca.families.moments import inner_means
 from bayes_epca.families.sampling import Drawn
 from bayes_epca.families.special import softplus
 from bayes_epca.families.tails import Successes
+from bayes_epca.wording import either
 
 
 @pytree
@@ -63,10 +64,8 @@ class Binomial(Drawn, Family):
 
     def bind(self, x: np.ndarray) -> Self:
         if self.trials is None:
-            raise InputError(
-                "The binomial family needs its number of trials: use Binomial(trials=…) in "
-                "Python, or --trials on the command line."
-            )
+            stated = either("Binomial(trials=…)", "--trials N")
+            raise InputError(f"The binomial family needs its number of trials: use {stated}.")
         trials, (n, m) = as_numbers(self.trials), x.shape
         if trials.shape not in ((), (m,), (n, 1), (n, m)):
             raise InputError(

@@ -15,6 +15,9 @@ from bayes_epca.families.base import Family, as_numbers
 from bayes_epca.families.dispersion import Dispersion, Thresholds
 from bayes_epca.families.special import invert
 
+#: Up to this many levels, a loop that is unrolled in the program is faster than an array axis.
+UNROLLED = 12
+
 
 @pytree
 class Ordinal(Family):
@@ -51,6 +54,8 @@ class Ordinal(Family):
         return np.zeros(self.top + 1) if self.thresholds is None else self.thresholds
 
     def log_partition(self, theta: Array) -> Array:
+        if self.top >= UNROLLED:
+            return jax.nn.logsumexp(self._level_logits(theta), axis=-1)
         # A polynomial in exp(−|θ|) needs one exponential for all levels, and cannot overflow.
         weights, rising = jnp.exp(self._logits), theta > 0
         small, total = jnp.exp(jnp.where(rising, -theta, theta)), jnp.zeros_like(theta)
@@ -67,13 +72,16 @@ class Ordinal(Family):
         return jnp.where((t <= 0) | (t >= self.top), -self.log_base(t), inner)
 
     def log_base(self, x: Array) -> Array:
+        if self.top >= UNROLLED:
+            chosen = x[..., None] == jnp.arange(self.top + 1)
+            return jnp.where(chosen, self._logits, 0).sum(axis=-1)
         return sum(jnp.where(x == at, self._logits[..., at], 0) for at in range(self.top + 1))
 
     def sample(self, key: Array, eta: Array) -> Array:
         return jax.random.categorical(key, self._level_logits(eta)).astype(eta.dtype)
 
     def _level_logits(self, eta: Array) -> Array:
-        return eta[..., None] * np.arange(self.top + 1) + self._logits
+        return eta[..., None] * np.arange(self.top + 1, dtype=eta.dtype) + self._logits
 
     def mean_of(self, values: np.ndarray, eta: np.ndarray) -> Array:
         """The mean of a cell whose levels have these values."""

@@ -11,6 +11,7 @@ from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors
 from bayes_epca.inference import axes
 from bayes_epca.inference.draws import Draws
+from bayes_epca.wording import option
 
 #: The pass mark, and the mark that a default run aims for.
 PASS_R_HAT, PASS_ESS = 1.05, 100
@@ -39,6 +40,9 @@ class Convergence:
     divergences: int
     #: The share of draws that stopped at the greatest tree depth.
     saturated: float
+    #: A lesser depth that the sampler chose itself, or 0, and the share that stopped there.
+    own_depth: int = 0
+    at_own_depth: float = 0.0
 
     def shortfall(self, r_hat: float, ess: float) -> float:
         """About how many times these draws would meet a mark. The priors' scales need only pass."""
@@ -72,18 +76,25 @@ class Convergence:
             f"R-hat {self.worst_r_hat:.3f}, effective sample size {self.least_ess:.0f}, "
             f"{self.divergences} divergence{'s' * (self.divergences != 1)}"
         )
+        capped = bool(self.own_depth) * (
+            f" To save time on so large a table it capped the tree depth at {self.own_depth}, "
+            f"which {self.at_own_depth:.0%} of the draws reached. That biases nothing."
+        )
         if self.passed:
-            return f"The sampler converged: {figures}."
-        remedies = []
+            return f"The sampler converged: {figures}.{capped}"
+        remedies, epsilon = [], option("epsilon")
         if self.divergences:
-            remedies.append("a higher target_accept (up to 0.999) or a larger epsilon")
+            remedies.append(
+                f"a higher {option('target_accept')} (up to 0.999) or a larger {epsilon}"
+            )
         if self.saturated > 0.1:
-            remedies.append("a larger max_tree_depth" + " or epsilon" * (not self.divergences))
+            deeper = f"a larger {option('max_tree_depth')}"
+            remedies.append(deeper + f" or {epsilon}" * (not self.divergences))
         if self.worst_r_hat >= PASS_R_HAT or self.least_ess <= PASS_ESS:
             slowest = min(self.ess, key=self.ess.__getitem__)
-            remedies.append(f"more draws (the slowest are the {slowest})")
+            remedies.append(f"more {option('draws')} (the slowest are the {slowest})")
         remedies.append("fewer components, since one that the data barely support mixes badly")
-        return f"The sampler did not converge: {figures}. Try {'; or '.join(remedies)}."
+        return f"The sampler did not converge: {figures}. Try {'; or '.join(remedies)}.{capped}"
 
 
 def sampled_cells(shape: tuple[int, int], seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -121,13 +132,15 @@ def identified(problem: Problem, draws: Draws, seed: int) -> dict[str, np.ndarra
 def mixing(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rank-normalised split R-hat and bulk ESS of (chains, draws, size) values."""
     az = arviz()
-    # One chain is judged by its two halves.
+    # ArviZ's R-hat needs two chains, so one is judged by its halves.
     half = chains.shape[1] // 2
     split = chains if len(chains) > 1 else np.stack([chains[0, :half], chains[0, half : 2 * half]])
-    values = xr.Dataset({"x": (("chain", "draw", "item"), split.astype(float))})
+    whole, parts = (
+        xr.Dataset({"x": (("chain", "draw", "item"), x.astype(float))}) for x in (chains, split)
+    )
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        r_hat, ess = az.rhat(values)["x"].values, az.ess(values, method="bulk")["x"].values
+        r_hat, ess = az.rhat(parts)["x"].values, az.ess(whole, method="bulk")["x"].values
     return np.nan_to_num(r_hat, nan=np.inf, posinf=np.inf), np.nan_to_num(ess)
 
 

@@ -1,6 +1,9 @@
 """Where a long run leaves its state, so that it can go on after it is stopped."""
 
+import math
 from typing import Any
+
+from bayes_epca.errors import InputError
 
 
 class Keeper:
@@ -21,6 +24,16 @@ class Keeper:
 
     def keep(self, stage: str, state: Any, final: bool = False) -> None:
         """Offer a stage's state. A `final` one is always written."""
+
+    def insist(self, name: str, value: float) -> None:
+        """Keep a number that defines the posterior, and refuse to go on under another."""
+        if (old := self.recall(name)) is None:
+            self.keep(name, value, final=True)
+        elif not math.isclose(old, value, rel_tol=1e-4):
+            raise InputError(
+                f"The checkpoint's draws were made at {name} = {old:.4g}, but this run has "
+                f"{value:.4g}, so they cannot be pooled. Choose another path to start again."
+            )
 
     def within(self, name: str) -> "Keeper":
         """For a part of the run whose stages have the same names as the main part's."""

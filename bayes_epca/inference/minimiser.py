@@ -11,11 +11,12 @@ from numpyro.infer import ELBO, SVI, init_to_feasible
 from numpyro.infer.autoguide import AutoDelta
 from numpyro.infer.util import log_density
 
-from bayes_epca._jax import Array, double
+from bayes_epca._jax import Array, double, jit
 from bayes_epca.core.models import TRACING
 from bayes_epca.core.problem import Problem
 from bayes_epca.errors import InputError
 from bayes_epca.inference.lbfgs import LBFGS, Geometry, Search, restart
+from bayes_epca.wording import option
 
 SUFFIX = "_auto_loc"
 #: A fit has converged when less than this share of the objective remains.
@@ -95,7 +96,7 @@ class Minimiser:
             if not np.isfinite(value + promise):
                 raise InputError(
                     f"The objective is not finite at step {steps}. Look for extreme "
-                    "values or offsets, rescale the table, or try a larger epsilon."
+                    f"values or offsets, rescale the table, or try a larger {option('epsilon')}."
                 )
             if self.shift is None:
                 self.shift = 0.0 if self.level is None else self.level - value
@@ -131,7 +132,7 @@ class _DeltaELBO(ELBO):
         return {"loss": -log_density(at_point, args, {}, params)[0], "mutable_state": None}
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+@functools.partial(jit, static_argnums=0, donate_argnums=1)
 def _update(
     model: Any, search: Search, arguments: Any, geometry: Geometry | None, noise: Array
 ) -> Search:

@@ -118,8 +118,8 @@ class Descent(Minimiser):
         problem = self.problem
         if problem.priors.held is None or self.frozen:
             return None
-        known = jax.device_get((problem.terms, problem.row_weight, problem.priors.held))
-        factors, gain = balanced(*known, self.factors)
+        terms, weight = jax.device_get((problem.terms, problem.row_weight))
+        factors, gain = balanced(terms, weight, jax.device_get(problem.priors.held), self.factors)
         # It costs one update, so it must gain more than the last did.
         return _as_sites(factors) if gain > self.trace[-2] - self.trace[-1] else None
 

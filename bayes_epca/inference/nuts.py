@@ -19,7 +19,7 @@ from numpyro.infer.hmc_util import (
     velocity_verlet,
 )
 
-from bayes_epca._jax import Array, double
+from bayes_epca._jax import Array, double, jit
 
 #: A hashable function of (flat position, context).
 Potential = Callable[[Array, Any], Array]
@@ -30,12 +30,12 @@ STATISTICS = (
 )  # fmt: skip
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jit, static_argnums=0)
 def value_and_gradient(potential: Potential, position: Array, context: Any) -> tuple[Array, Array]:
     return jax.value_and_grad(potential)(position, context)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jit, static_argnums=(0, 1))
 def transition(
     potential: Potential, deepest: int, context: Any, whitening: Any, state: Any, controls: Any
 ) -> tuple[Any, Array]:

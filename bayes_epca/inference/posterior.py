@@ -148,6 +148,7 @@ class _Run:
         self.costly = self.layout.edges[-1] > COSTLY_SIZE
         self.streams = np.random.default_rng(settings.seed).spawn(settings.chains + 1)
         self.chains = [nuts.Chain(np.zeros(0), stream) for stream in self.streams[1:]]
+        self.keeper.insist("ε", float(self.problem.epsilon))
         self.stage = self.keeper.recall("nuts") or Stage(start, start.evenly(settings.chains))
         for stream, state in zip(self.streams, self.stage.streams, strict=False):
             stream.bit_generator.state = state
@@ -277,7 +278,12 @@ class _Run:
             name: np.hstack([np.stack([chain[name] for chain in by]) for by in each])
             for name in each[0][0]
         }
-        return convergence.assess(quantities, self.statistics(), self.settings.max_tree_depth)
+        statistics, deepest = self.statistics(), self.settings.max_tree_depth
+        judged = convergence.assess(quantities, statistics, deepest)
+        if self.costly and (own := self._time_trajectories()) < deepest:
+            share = float(np.mean(statistics["tree_depth"] >= own))
+            return dataclasses.replace(judged, own_depth=own, at_own_depth=share)
+        return judged
 
     def statistics(self) -> dict[str, np.ndarray]:
         return self._named(np.concatenate(self.stage.numbers, axis=1))

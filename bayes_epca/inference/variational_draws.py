@@ -12,6 +12,7 @@ from bayes_epca.inference import axes, posterior, shifts, variational
 from bayes_epca.inference.approximation import Approximation
 from bayes_epca.inference.draws import Draws
 from bayes_epca.inference.setup import Setup
+from bayes_epca.wording import option
 
 FEWEST_DRAWS, DRAWS = 100, 1000
 #: This many draws start the sampler.
@@ -36,7 +37,7 @@ class Settling:
         if not self.passed:
             return (
                 f"The variational fit did not converge in {self.rounds} rounds: {moved}. Try "
-                "fewer components, or NUTS."
+                f"fewer components, or {option('method', 'nuts')}."
             )
         return (
             f"The variational fit converged in {self.rounds} rounds: {moved}. Only that was "

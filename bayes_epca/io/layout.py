@@ -1,5 +1,7 @@
 """Find the table among a file's lines: below its titles, and above its totals and footnotes."""
 
+import functools
+import itertools
 import re
 from collections import Counter
 
@@ -10,6 +12,7 @@ from bayes_epca.errors import InputError
 from bayes_epca.io import cells
 from bayes_epca.io.lines import SAMPLE, Line
 from bayes_epca.io.options import Options, tell
+from bayes_epca.wording import option
 
 SUMMARY = re.compile(r"(grand |column )?(totals?|sum|mean|average):?", re.IGNORECASE)
 
@@ -19,7 +22,7 @@ def find_table(lines: list[Line], options: Options) -> tuple[list[str] | None, n
     if not lines:
         raise InputError("The file is empty. Check the step that wrote it.")
     width = _width(lines)
-    lines = _without_notes(lines, width)
+    lines, titles = _without_notes(lines, width, options.header is not False)
     first, body = [cells.clean(field) for field in lines[0].fields], lines[1:]
     if not body:
         raise InputError("The file has a header but no rows. Check the step that wrote it.")
@@ -41,12 +44,20 @@ def find_table(lines: list[Line], options: Options) -> tuple[list[str] | None, n
         stated = short or first[0].startswith("#")
         header = stated or _is_header(Line(lines[0].number, first), values, numeric, absent)
     if not header:
-        return None, np.vstack([np.array(first, dtype=object), grid])
+        if titles:
+            numbers = [line.number for line in titles]
+            raise InputError(
+                f"Line(s) {some(numbers)} could be titles, or rows with few values. Give "
+                f"{option('skip_lines', numbers)} for titles, or {option('header', False)} for "
+                "rows."
+            )
+        top = first if short else _fitted(lines[0], width)
+        return None, np.vstack([np.array(top, dtype=object), grid])
     if 2 * words[0, numeric].sum() > max(numeric.sum(), 2):
         raise InputError(
             f"Lines {lines[0].number} and {body[0].number} both hold text above columns of "
             "numbers, like a second header or a row of units. Leave one out, as with "
-            f"skip_lines={body[0].number}."
+            f"{option('skip_lines', body[0].number)}."
         )
     if first[0].startswith("# "):
         first[0] = first[0][2:]
@@ -67,7 +78,8 @@ def _filled(line: Line) -> list[str]:
     return [field.strip() for field in line.fields if field.strip()]
 
 
-def _without_notes(lines: list[Line], width: int) -> list[Line]:
+def _without_notes(lines: list[Line], width: int, titled: bool) -> tuple[list[Line], list[Line]]:
+    """The table's lines, and the titles above it that are as wide as it."""
     # A header or a row may start with "#" too, but then it spans the table.
     kept = [
         line
@@ -81,28 +93,53 @@ def _without_notes(lines: list[Line], width: int) -> list[Line]:
         filled = _filled(line)
         if line.fields[0].strip() == "" and len(filled) == used - 1:
             return False
+        if not titled and len(line.fields) == width:
+            return False
         has_text = any(np.isnan(cells.rough_value(field)) for field in filled)
         return has_text and len(filled) <= used // 2 + (used > 3 and used % 2)
 
     start = next((at for at, line in enumerate(kept) if not is_title(line)), 0)
     stop = len(kept)
-    while stop > start + 2 and _is_footer(kept[stop - 1], width):
+    while stop > start + 2 and _is_footnote(kept[stop - 1], width):
         stop -= 1
+    stop -= _summaries(kept[start + 1 : stop], width)
     if outside := kept[:start] + kept[stop:]:
         quoted = some((_filled(line)[0][:40] for line in outside), 3)
         numbers = some(line.number for line in outside)
         tell(f"Left out line(s) {numbers} as titles, totals or footnotes: {quoted}.")
-    return kept[start:stop]
+    return kept[start:stop], [line for line in kept[:start] if len(line.fields) == width]
 
 
 def _trailing_blanks(line: Line) -> int:
     return next(at for at, field in enumerate(reversed(line.fields)) if field.strip())
 
 
-def _is_footer(line: Line, width: int) -> bool:
+def _is_footnote(line: Line, width: int) -> bool:
     # A field with a line break is more likely the rest of the file behind an unclosed quote.
-    alone = len(line.fields) == 1 < width and "\n" not in line.fields[0]
-    return alone or bool(SUMMARY.fullmatch(_filled(line)[0]))
+    return len(line.fields) == 1 < width and "\n" not in line.fields[0]
+
+
+def _summaries(body: list[Line], width: int) -> int:
+    """How many of the last lines are called totals or means, and are so by their arithmetic."""
+    named = list(itertools.takewhile(lambda x: SUMMARY.fullmatch(_filled(x)[0]), reversed(body)))
+    rows = [line.fields[:width] for line in body[: len(body) - len(named)]]
+    if not named or len(rows) < 2 or any(len(row) < width for row in rows):
+        return 0
+    if any(SUMMARY.fullmatch(field.strip()) for row in rows for field in row):
+        return 0  # the word is one of the table's own values
+    read = functools.cache(lambda text: cells.rough_value(text.strip()))
+    values = np.ma.masked_invalid(np.vectorize(read)(np.array(rows, dtype=object)))
+
+    def adds_up(line: Line) -> bool:
+        fields = [field.strip() for field in line.fields[:width]]
+        given = np.ma.masked_invalid([read(field) for field in fields])
+        # A fraction may have been rounded to the digits that it shows.
+        digits = np.array([len("".join(re.findall(r"[.,](\d+)$", field))) for field in fields])
+        slack = np.where(digits, 0.51 * 10.0**-digits, 0) + 1e-9 * np.abs(given)
+        truths = (values.sum(axis=0)[: len(fields)], values.mean(axis=0)[: len(fields)])
+        return any(np.ma.filled(np.all(np.abs(given - x) <= slack), False) for x in truths)
+
+    return len(list(itertools.takewhile(adds_up, named)))
 
 
 def _fitted(line: Line, width: int) -> list[str]:
@@ -114,11 +151,11 @@ def _fitted(line: Line, width: int) -> list[str]:
         return fields[:width]
     raise InputError(
         f"Line {line.number} has {len(fields)} field(s), but most lines have {width}. Mend its "
-        f"quotes or delimiters, or leave it out with skip_lines={line.number}."
+        f"quotes or delimiters, or leave it out with {option('skip_lines', line.number)}."
     )
 
 
-def _is_header(line: Line, below: np.ndarray, numeric: np.ndarray, absent: frozenset[str]) -> bool:
+def _is_header(line: Line, below: np.ndarray, numeric: np.ndarray, absent: set[str]) -> bool:
     """Names can be numbers, such as years or wavelengths, and then the values below decide."""
     fields = np.array(line.fields, dtype=object)
     top = np.array([cells.rough_value(field) for field in fields])
@@ -137,7 +174,9 @@ def _is_header(line: Line, below: np.ndarray, numeric: np.ndarray, absent: froze
         if corner or named.any() or counting or (beyond and len(below) >= 10):
             raise InputError(
                 f"Line {line.number} holds numbers ({some(fields, 4)}), which could be column "
-                "names or data. Say which, with header=True or header=False."
+                f"names or data. Say which, with {option('header', True)} or "
+                f"{option('header', False)}."
             )
-    tell(f"Line {line.number} was read as data. If it names the columns, give header=True.")
+    stated = option("header", True)
+    tell(f"Line {line.number} was read as data. If it names the columns, give {stated}.")
     return False

@@ -16,6 +16,7 @@ from bayes_epca.data.table import some
 from bayes_epca.errors import InputError
 from bayes_epca.io import limits
 from bayes_epca.io.options import Options, optional, tell
+from bayes_epca.wording import either, option
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 #: In order of precedence: a comma may be a decimal mark in a file of tabs or semicolons.
@@ -24,9 +25,17 @@ DELIMITERS = "\t;,|"
 SAMPLE = 200
 
 
+class Number(str):
+    """A number that a workbook holds as one. Its spelling is Python's, whatever the file's is."""
+
+
 class Line(NamedTuple):
     number: int
     fields: list[str]
+
+
+def opener(path: Path) -> Any:
+    return OPENERS.get(path.suffix.lower(), open)
 
 
 def from_text(path: Path, options: Options) -> tuple[list[Line], str]:
@@ -35,19 +44,21 @@ def from_text(path: Path, options: Options) -> tuple[list[Line], str]:
         encoding = codecs.lookup(options.encoding).name
     except LookupError as error:
         raise InputError(
-            f"Unknown encoding {options.encoding!r}. Try encoding='cp1252'."
+            f"Unknown encoding {options.encoding!r}. Try {option('encoding', 'cp1252')}."
         ) from error
-    opener = OPENERS.get(path.suffix.lower(), open)
+    encoding = "utf-8-sig" if encoding == "utf-8" else encoding
     try:
-        with opener(path, "rt", encoding="utf-8-sig" if encoding == "utf-8" else encoding) as file:
-            text = _bounded(file, options)
-            head = list(itertools.islice(text, SAMPLE))
+        with opener(path)(path, "rt", encoding=encoding) as file:
+            head = list(itertools.islice(_bounded(file, options), SAMPLE))
             delimiter = _stated(options.delimiter) if options.delimiter else _delimiter(head)
-            return _collect(_split(itertools.chain(head, text), delimiter)), delimiter
+            file.seek(0)
+            _check_size(file, delimiter)
+            file.seek(0)
+            return _collect(_split(_bounded(file, options), delimiter)), delimiter
     except UnicodeError as error:
         raise InputError(
             f"The file is not {options.encoding} text. Name its encoding, such as "
-            "encoding='cp1252' for Western Windows or encoding='utf-16'."
+            f"{option('encoding', 'cp1252')} for Western Windows or {option('encoding', 'utf-16')}."
         ) from error
 
 
@@ -60,28 +71,56 @@ def from_workbook(path: Path, options: Options) -> list[Line]:
         if name not in names:
             raise InputError(f"There is no sheet {name!r}. The sheets are {some(names, 20)}.")
         if len(names) > 1 and not options.sheet:
-            tell(f"Read the first of the sheets {some(names)}. For another, give sheet=NAME.")
-        sheet = book[name]
-        # The size that a workbook declares is often wrong.
-        sheet.reset_dimensions()
+            another = either("sheet=NAME", "--sheet NAME")
+            tell(f"Read the first of the sheets {some(names)}. For another, give {another}.")
+        blanks: set[str] = set()
         lines = _collect(
-            Line(number, ["" if cell is None else str(cell) for cell in row])
-            for number, row in enumerate(sheet.iter_rows(values_only=True), 1)
+            Line(number, [_field(cell, blanks) for cell in row])
+            for number, row in enumerate(_rows(book[name]), 1)
             if number not in options.skip_lines
         )
+    if blanks:
+        with closing(openpyxl.load_workbook(path, read_only=True)) as book:
+            for cell in itertools.chain.from_iterable(_rows(book[name])):
+                if cell.data_type == "f" and cell.coordinate in blanks:
+                    raise InputError(
+                        f"Cell {cell.coordinate} holds a formula with no saved value. Open the "
+                        "workbook in a spreadsheet program, and save it from there."
+                    )
     width = max((len(line.fields) for line in lines), default=0)
     limits.check(width * len(lines), limits.MOST_TEXT_CELLS, "cells")
     return [Line(number, fields + [""] * (width - len(fields))) for number, fields in lines]
 
 
+def _rows(sheet: Any) -> Iterator[Any]:
+    sheet.reset_dimensions()  # the size that a workbook declares is often wrong
+    return sheet.iter_rows()
+
+
+def _field(cell: Any, blanks: set[str]) -> str:
+    """A cell that is in the file but has no value, as an unsaved formula is, joins `blanks`."""
+    if cell.value is not None:
+        return Number(cell.value) if cell.data_type == "n" else str(cell.value)
+    if cell.data_type == "n" and hasattr(cell, "coordinate"):
+        blanks.add(cell.coordinate)
+    return ""
+
+
+def _check_size(file: IO[str], delimiter: str) -> None:
+    """Count in large blocks, which is many times faster than splitting the lines."""
+    size = count = fields = 0
+    while block := file.read(1 << 22):
+        size, count = size + len(block), count + block.count("\n")
+        fields += block.count(delimiter) if delimiter != " " else 0  # spaces also pad
+        limits.check(count, limits.MOST_ROWS, "lines")
+        limits.check(count + fields, limits.MOST_TEXT_CELLS, "cells")
+        limits.check(size, limits.MOST_BYTES, "characters")
+
+
 def _bounded(file: IO[str], options: Options) -> Iterator[str]:
     """A skipped line comes back blank, so that the others keep their numbers."""
-    size = 0
     for number, line in enumerate(iter(lambda: file.readline(limits.MOST_LINE + 1), ""), 1):
-        size += len(line)
         limits.check(len(line), limits.MOST_LINE, "characters in a line")
-        limits.check(number, limits.MOST_ROWS, "lines")
-        limits.check(size, limits.MOST_BYTES, "characters")
         yield "\n" if number in options.skip_lines else line
 
 

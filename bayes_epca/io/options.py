@@ -2,7 +2,7 @@
 
 import importlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,16 +29,27 @@ class Options:
     skip_lines: Sequence[int] = ()
     sheet: str | None = None
     layer: str | None = None
+    row_field: Sequence[str] = ()
+    column_field: Sequence[str] = ()
+    value_field: str | None = None
+    codes: Mapping[Any, Any] | None = None
+    absent: str | None = None
+    #: Whether the file describes another table's rows or columns, and so is never in long form.
+    side: bool = False
+
+    @property
+    def long(self) -> bool:
+        return any((self.row_field, self.column_field, self.value_field, self.codes, self.absent))
 
 
 def tell(message: str) -> None:
     warnings.warn(message, ReadWarning, stacklevel=2)
 
 
-def optional(module: str, kind: str) -> Any:
+def optional(module: str, kind: str, package: str = "") -> Any:
     """Import the library of a reader that is an extra."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        library = module.partition(".")[0]
-        raise InputError(f"Reading {kind} needs {library}. Run: pip install {library}") from error
+        package = package or module.partition(".")[0]
+        raise InputError(f"Reading {kind} needs {package}. Run: pip install {package}") from error

@@ -18,7 +18,7 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], overwrite: bool
             safe.isetitem(position, frame.iloc[:, position].astype(object).map(_as_text))
     safe = safe.rename(index=_as_text, columns=_as_text)
     with atomic_path(path, overwrite) as temporary:
-        safe.to_csv(temporary, index_label=_as_text(frame.index.name or ""))
+        safe.to_csv(temporary, index_label=[_as_text(x or "") for x in frame.index.names])
 
 
 def _as_text(cell: Any) -> Any:

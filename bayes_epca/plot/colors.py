@@ -12,6 +12,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.lines import Line2D
 
+from bayes_epca.data.encoding import Encoding
 from bayes_epca.data.table import matched
 from bayes_epca.errors import InputError
 from bayes_epca.plot import canvas
@@ -62,11 +63,11 @@ def _marker(group: int | np.integer) -> str:
     return MARKERS[group % len(MARKERS)]
 
 
-def coloring(color: Any, rows: pd.Index) -> Coloring:
-    n = len(rows)
+def coloring(color: Any, coding: Encoding) -> Coloring:
+    rows, n = coding.rows, len(coding.rows)
     if color is None:
         return Coloring(np.repeat(to_rgba_array(canvas.BLUE), n, axis=0), np.zeros(n, int))
-    color = matched(color, rows, not rows.equals(pd.RangeIndex(n)), "color")
+    color = matched(color, rows, coding.named_rows or not rows.equals(pd.RangeIndex(n)), "color")
     if np.shape(color) not in ((n,), (n, 1)):
         raise InputError(
             f"color needs a label or a number for each of the {n:,} rows, but its shape is "

@@ -49,7 +49,7 @@ def biplot(
     n, lengths = len(points), np.hypot(*vectors.T)
     longest = np.argsort(-lengths, kind="stable")[: arguments.whole("arrows", arrows, 0)]
     ringed = some_of(n, arguments.whole("regions", regions, 0) * (fit.posterior is not None))
-    colors = coloring(color, fit.encoding.rows)
+    colors = coloring(color, fit.encoding)
 
     ax = canvas.axes(ax, (7.2, 6))
     canvas.zero_line(ax)
@@ -134,7 +134,7 @@ def ranking(
     fit, index = fit_of(estimator), canvas.position(estimator, component)
     scores, prob = estimator.scores_[:, index], canvas.probability(prob)
     n, order = len(scores), np.argsort(scores, kind="stable")
-    colors, places = coloring(color, fit.encoding.rows), np.argsort(order)
+    colors, places = coloring(color, fit.encoding), np.argsort(order)
 
     ax = canvas.axes(ax, ranking_size(n))
     canvas.zero_line(ax)

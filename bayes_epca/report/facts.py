@@ -10,6 +10,7 @@ from bayes_epca.checks import access, advice
 from bayes_epca.core.data import Block
 from bayes_epca.data.table import some
 from bayes_epca.estimators.fitted import Fit
+from bayes_epca.wording import either
 
 
 def counted(count: int, noun: str) -> str:
@@ -128,7 +129,8 @@ def _about_axes(estimator: Any, fit: Fit) -> list[str]:
     if weak := list(table.index[~table["distinct_from_noise"]]):
         sentences.append(
             f"{_listed(weak)} {'is' if len(weak) == 1 else 'are'} not distinguishable from "
-            "noise. Consider fewer components; select_rank compares ranks on held-out cells."
+            f"noise. Consider fewer components; {either('select_rank', 'bayes-epca rank')} "
+            "compares ranks on held-out cells."
         )
     names = list(table.index)
     pairs = [
@@ -138,7 +140,8 @@ def _about_axes(estimator: Any, fit: Fit) -> list[str]:
         if other in table.loc[name, "too_close_to"].split(", ")
     ]
     if pairs:
-        remedy = ' rotate("procrustes") aligns them.' * (fit.rotation_name != "procrustes")
+        rotate = either('rotate("procrustes")', "--rotate procrustes")
+        remedy = f" {rotate} aligns them." * (fit.rotation_name != "procrustes")
         sentences.append(
             f"These axes are too close to tell apart: {'; '.join(pairs)}. Only their plane is "
             f"identified, so their scores and loadings have wide intervals.{remedy}"

@@ -63,7 +63,7 @@ def _picture(
 def components(estimator: Any, color: Any) -> list[Item]:
     fit = access.fit_of(estimator)
     # A bad argument is the caller's to mend, where a plot that cannot be drawn is just left out.
-    colors.coloring(color, fit.encoding.rows)
+    colors.coloring(color, fit.encoding)
     k, (n, d) = fit.point.rank, fit.problem.shape
     if not k:
         return [Item("None", "The model has no components: it holds only the other terms.")]

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 import bayes_epca as be
 from bayes_epca import families as F
 from bayes_epca.core import data, sweep
-from bayes_epca.data import inputs, on_disk, sparse
+from bayes_epca.data import inputs, matrix, on_disk
 from bayes_epca.inference import fitting
 from tests.simulate import planted
 
@@ -56,7 +56,7 @@ CASES = {
 def tiny_pieces(monkeypatch):
     """Keep even these tables sparse, and cut them into several of every kind of piece."""
     for module, name, value in [
-        (inputs, "SMALL_CELLS", 0), (inputs, "CELLS_PER_STORED", 0), (sparse, "PART", 70),
+        (inputs, "SMALL_CELLS", 0), (inputs, "CELLS_PER_STORED", 0), (matrix, "PART", 70),
         (sweep, "CHUNK_CELLS", 30), (sweep, "FEWEST_ROWS", 1), (data, "PIECE_CELLS", 100),
         (on_disk, "PIECE", 64),
     ]:  # fmt: skip

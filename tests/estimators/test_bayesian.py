@@ -38,7 +38,7 @@ def test_draws_are_labelled_aligned_principal_axes(case, tmp_path):
     posterior = fit.idata_.posterior
     assert posterior["scores"].dims == ("chain", "draw", "row", "component")
     assert list(posterior["row"].values) == list(X.index[:N])
-    loadings = posterior["loadings"].sel(column=list(X.columns)).values
+    loadings = posterior["loadings"].sel(feature=list(X.columns)).values
     assert np.abs(loadings @ loadings.mT - np.eye(2)).max() < 1e-9
     assert np.einsum("cskj,kj->csk", loadings, fit.components_).min() > 0.9
     np.testing.assert_allclose(
@@ -50,7 +50,7 @@ def test_draws_are_labelled_aligned_principal_axes(case, tmp_path):
 
     fit.idata_.to_netcdf(tmp_path / "posterior.nc")
     with xr.open_dataset(tmp_path / "posterior.nc", group="posterior") as saved:
-        np.testing.assert_array_equal(saved["loadings"].sel(column="c3"), loadings[..., 3])
+        np.testing.assert_array_equal(saved["loadings"].sel(feature="c3"), loadings[..., 3])
 
 
 def test_intervals_cover_theta_and_hidden_cells(case):

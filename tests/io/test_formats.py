@@ -128,7 +128,9 @@ def test_an_absurd_shape_is_refused_before_reading(tmp_path):
             read(tmp_path / "m.mtx")
 
 
-@pytest.mark.parametrize("suffix", ["xlsx", "parquet", "npy", "npz", "mtx", "h5ad", "rds"])
+@pytest.mark.parametrize(
+    "suffix", ["xlsx", "parquet", "npy", "npz", "mtx", "h5ad", "rds", "h5", "biom", "sav", "dta"]
+)
 def test_a_foreign_file_gets_an_input_error(tmp_path, suffix):
     (path := tmp_path / f"t.{suffix}").write_text("not this format\n")
     with pytest.raises(InputError, match=path.name):

@@ -22,11 +22,27 @@ def test_arviz_plots_the_object_as_it_is(name):
 
 def test_arviz_draws_a_forest_of_the_loadings():
     az, idata = arviz(), fits.posterior().idata_
-    if hasattr(az, "PlotCollection") and "column" in idata.posterior.dims:
-        pytest.xfail("ArviZ 1 reserves the dimension name 'column' in its forest plot")
     az.plot_forest(idata, var_names=["loadings"], backend="matplotlib")
     assert any(ax.has_data() for ax in plt.gcf().axes)
     plt.close("all")
+
+
+def test_arviz_can_check_the_tree_depth():
+    az, fit = (
+        arviz(),
+        fits.short_run(fits.counts(), 1, "poisson", draws=20, warmup=20, max_tree_depth=2),
+    )
+    reached = fit.idata_.sample_stats["reached_max_treedepth"].values
+    assert reached.any() and np.array_equal(reached, fit.idata_.sample_stats["tree_depth"] == 2)
+    if hasattr(az, "diagnose"):
+        found = az.diagnose(fit.idata_, var_names=["intercept"], return_diagnostics=True)[1]
+        assert found["treedepth"]["n_max"] == reached.sum()
+
+
+def test_one_chain_of_independent_draws_is_worth_its_length():
+    draws = np.random.default_rng(0).normal(size=(1, 1000, 50))
+    assert_allclose(mixing(draws)[1][0], arviz().ess(draws[:, :, 0]))
+    assert np.mean(mixing(draws)[1]) == pytest.approx(1000, rel=0.1)
 
 
 def test_arviz_summarises_with_the_users_labels():

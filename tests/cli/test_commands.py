@@ -5,40 +5,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from typer.testing import CliRunner
 
 import bayes_epca as be
-from bayes_epca.cli import app, cache, folder
+from bayes_epca.cli import folder
 from bayes_epca.cli.inputs import Inputs
-from bayes_epca.cli.messages import reworded
 from bayes_epca.cli.model import prepare
 from bayes_epca.cli.options import Job, Model, Reading, Sides
+from tests.command import run
 
 POISSON = ["--family", "poisson", "-k", "1"]
 
 
-def run(*arguments):
-    with pytest.MonkeyPatch.context() as patch:
-        # The cache is process-wide, and would outlive the test.
-        patch.setattr(cache, "keep_compiled_code", lambda: None)
-        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-
-
 def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-
-
-@pytest.fixture(scope="module")
-def counts(tmp_path_factory):
-    """Rank-1 counts with one missing cell and a text column."""
-    rng = np.random.default_rng(0)
-    axis = rng.normal(size=24)
-    values = rng.poisson(np.exp(2 + np.outer(axis, [0.8, -0.8, 0.5, -0.5, 0.2]))).astype(float)
-    values[1, 1] = np.nan
-    rows = pd.Index(["=1+1", *(f"r{i}" for i in range(1, 24))], name="site")
-    frame = pd.DataFrame(values, rows, list("abcde")).assign(side=np.where(axis > 0, "up", "down"))
-    frame.to_csv(path := tmp_path_factory.mktemp("cli") / "counts.csv")
-    return path
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +75,7 @@ def test_results_are_replaced_only_with_force(counts, tmp_path):
 def test_an_unconverged_sample_is_written_and_says_so(counts, tmp_path):
     short = ["--chains", 2, "--draws", 20, "--warmup", 30]
     result = run("sample", counts, *POISSON, *short, "--drop", "side", "--out", tmp_path)
-    assert result.exit_code == 0
+    assert result.exit_code == 3
     assert "Warning: The sampler did not converge" in result.stderr
     assert "--draws" in result.stderr
     assert "did not converge" in result.stdout.splitlines()[-1]
@@ -167,19 +146,6 @@ def test_families_and_side_inputs(counts, tmp_path):
     assert list(keywords["row_covariates"].columns) == ["e"]
     pd.testing.assert_series_equal(keywords["offset"][rows], side.depth)
     pd.testing.assert_series_equal(keywords["sample_weight"][rows], side.w)
-
-
-@pytest.mark.parametrize(
-    ("message", "expected"),
-    [
-        ("If so, set row_effect=True.", "If so, set --row-effect."),
-        ("a higher target_accept (up to 0.999)", "a higher --target-accept (up to 0.999)"),
-        ("Give label='my id', or label=False.", "Give --label 'my id', or --no-label."),
-        ("The table's column 'max_iter' in a/row_effect.csv", None),
-    ],
-)
-def test_arguments_become_options(message, expected):
-    assert reworded(message) == (expected or message)
 
 
 @pytest.mark.slow
