@@ -7,6 +7,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import scipy.sparse
+import scipy.special
 from common import DATA, cold, load, peak_gib, say, timed
 from point import floor
 from sklearn.decomposition import PCA
@@ -15,6 +16,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import normalize
 
 import bayes_epca as be
+from bayes_epca.cli import app
 
 
 def fit(source, k):
@@ -76,6 +78,45 @@ def million():
         for n in (250_000, 1_000_000):
             cold(write_counts, path := Path(folder) / f"{n}.h5ad", n)
             cold(fit, path, 5)
+
+
+def command(*arguments):
+    seconds, _ = timed(app, list(map(str, arguments)), standalone_mode=False)
+    say(f"The command line, with its files and report: {seconds:.0f} s, {peak_gib():.2f} GiB.")
+
+
+def streamed():
+    """A simulated file of 400,000 × 2,000 at rank 5, through the library and the command line."""
+    with tempfile.TemporaryDirectory() as folder:
+        cold(write_counts, path := Path(folder) / "cells.h5ad", 400_000)
+        cold(fit, path, 5)
+        model = "--family", "poisson", "--row-effect", "-k", 5
+        cold(command, "fit", path, *model, "--out", Path(folder) / "fit")
+
+
+def shapes(count=300):
+    """Modes of tables of many shapes, in one process."""
+    rng, most = np.random.default_rng(0), 0
+    for extra in range(count):
+        theta = 1 + 0.5 * rng.normal(size=(30 + extra, 1)) @ rng.normal(size=(1, 8))
+        be.EPCA(1, "poisson").fit(rng.poisson(np.exp(theta)))
+        most = max(most, Path("/proc/self/maps").read_bytes().count(b"\n"))
+        if extra % 50 == 49:
+            say(f"{extra + 1} shapes: at most {peak_gib():.2f} GiB and {most:,} memory maps.")
+
+
+def ordinal_fit(top):
+    rng = np.random.default_rng(0)
+    shares = scipy.special.expit(rng.normal(size=(400, 2)) @ rng.normal(0, 0.6, (2, 10)))
+    model = be.EPCA(2, be.families.Ordinal(range(top + 1)))
+    seconds, found = timed(model.fit, rng.binomial(top, shares))
+    say(f"0 to {top}: {seconds:.1f} s.", found._fitted.verdict)
+
+
+def levels():
+    """Ordinal scales of several lengths, on 400 × 10."""
+    for top in (5, 11, 12, 25, 50, 100):
+        cold(ordinal_fit, top)
 
 
 def sample_pbmc2k():

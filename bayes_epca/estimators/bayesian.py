@@ -138,7 +138,7 @@ class BayesianEPCA(BaseEPCA):
             )
         self._check_sizes(problem, settings, by_nuts)
         setup = self._setup(with_copies(problem) if by_nuts else problem, keeper)
-        setup = setup.at(for_posterior(setup.problem).with_priors(held=None))
+        setup = variational.for_passes(setup.at(for_posterior(setup.problem)))
         with arguments.progress_bars(self.progress) as stage:
             setup, state = variational.approximate(setup, stage("variational fit", None), by_nuts)
             if by_nuts:

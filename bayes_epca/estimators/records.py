@@ -1,7 +1,7 @@
 """The kinds of record in a saved file.
 
 A file names a record by its kind here, never by its class, so classes can be renamed and moved.
-Changing a kind or one of its fields needs a new `archive.VERSION` and a migration.
+A new field needs a default. Any other change needs a new `archive.VERSION` and a migration.
 """
 
 import dataclasses

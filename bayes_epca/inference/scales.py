@@ -52,7 +52,7 @@ def compile_pass(setup: Setup, start: Factors) -> None:
     """Take one pass of a variational round, and drop its result."""
     noise = overdispersion.NONE if overdispersion.applies(setup.problem) else None
     covariances = Approximation.at(setup.problem, start).covariances
-    expected(setup.device, start, covariances, noise, np.array(1))
+    expected(variational.for_passes(setup).device, start, covariances, noise, np.array(1))
 
 
 def _kept_shares(problem: Problem, state: Approximation) -> np.ndarray:

@@ -105,14 +105,20 @@ def approximate(setup: Setup, tick: Tick, rough: bool) -> tuple[Setup, Approxima
     )
 
 
+def for_passes(setup: Setup) -> Setup:
+    """Without the held priors, which only a mode reads."""
+    return setup.at(setup.problem.with_priors(held=None))
+
+
 def _round(setup: Setup, state: Approximation, least: float) -> Approximation:
-    setup, changes = setup.at(state.applied(setup.problem)), []
+    setup, changes = for_passes(setup.at(state.applied(setup.problem))), []
     problem, before = setup.problem, state.mean
     for side in (1, 0):
         *found, excess = expected(
             setup.device, state.mean, state.covariances, state.noise, np.array(side)
         )
         state = _newton(setup, state, side, found[side])
+        del found  # for a wide table it is large, and so is the next pass
     mean, covariances = shifts.settled(
         problem, line_priors(setup, state), state.mean, state.covariances
     )
@@ -221,7 +227,7 @@ def _newton(setup: Setup, state: Approximation, side: int, found: Expected) -> A
         covariances=_put(state.covariances, side, covariance),
         steps=_put(state.steps, side, step),
         rates=_put(state.rates, side, rate),
-        added=added if side else state.added,
+        added=added.copy() if side else state.added,
     )
 
 
