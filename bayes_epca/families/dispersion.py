@@ -85,6 +85,12 @@ class Thresholds(Dispersion):
         change = self.value(free) - self.centre
         return -0.5 * jnp.sum((change - change.mean(axis=1, keepdims=True)) ** 2) / self.spread**2
 
+    def curvature(self, information: np.ndarray) -> np.ndarray:
+        """Of minus the log posterior in u, from the cells' information about the log weights."""
+        basis = np.asarray(self.basis)
+        centred = basis - basis.mean(axis=1, keepdims=True)
+        return basis.mT @ information @ basis + centred.mT @ centred / self.spread**2
+
     def pooling(self) -> Array:
         """Damping for rare levels, whose curvature is so slight that Newton's step would cycle."""
         return np.mean(np.asarray(self.basis) ** 2, axis=(1, 2))[:, None]

@@ -83,6 +83,13 @@ class Ordinal(Family):
     def _level_logits(self, eta: Array) -> Array:
         return eta[..., None] * np.arange(self.top + 1, dtype=eta.dtype) + self._logits
 
+    def level_information(self, eta: Array, weight: Array) -> Array:
+        """(m, levels, levels): the information in (n, m) weighted cells about the thresholds."""
+        shares = jax.nn.softmax(self._level_logits(eta))
+        weighted = weight[..., None] * shares
+        products = jnp.einsum("iml,imk->mlk", weighted, shares)
+        return weighted.sum(axis=0)[..., None] * jnp.eye(self.top + 1) - products
+
     def mean_of(self, values: np.ndarray, eta: np.ndarray) -> Array:
         """The mean of a cell whose levels have these values."""
         total = self.log_partition(eta)

@@ -17,6 +17,7 @@ from bayes_epca.core.objective import Free, cell_mass, data_loss, family_at, tal
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.sweep import sweep, total
 from bayes_epca.core.terms import Factors
+from bayes_epca.families.dispersion import Thresholds
 from bayes_epca.inference import mode
 from bayes_epca.inference.leverage import overlap, variances
 from bayes_epca.inference.mode import damped_inverse
@@ -69,6 +70,23 @@ def _gradient(
     return jax.tree.map(jnp.add, slopes, jax.grad(once)(free))
 
 
+@compiled
+def _level_information(problem: Problem, factors: Factors) -> tuple[Any, ...]:
+    """For each block with thresholds, the (m, levels, levels) information about them."""
+    left, right = factors.sides(problem.terms)
+
+    def visit(chunk: Problem, rows: Array) -> tuple[Any, Any]:
+        weight = chunk.row_weight[:, None]
+        return (), tuple(
+            block.family.level_information(eta, block.weigh(weight).astype(eta.dtype))  # type: ignore[attr-defined]
+            if isinstance(block.dispersion, Thresholds)
+            else None
+            for block, eta in chunk.predictors(rows, right)
+        )
+
+    return sweep(visit, problem, left)[1]
+
+
 def is_held(problem: Problem, block: Block) -> bool:
     """Whether a mode keeps the dispersion that was learned with its priors.
 
@@ -90,18 +108,13 @@ def newton_step(
     free = jax.tree.map(np.asarray, device.free)
     slopes = _gradient(device, factors, covariances, free, given)
 
-    # Columns interact only through the hyperprior, so one difference serves them all.
-    width = max(u.shape[1] for u in jax.tree.leaves(free))
-    nudged = [
-        _gradient(
-            device,
-            factors,
-            covariances,
-            jax.tree.map(lambda u, e=e: u + e[: u.shape[1]], free),
-            given,
-        )
-        for e in DIFFERENCE * np.eye(width)
-    ]
+    # Columns interact only through the hyperprior, so one difference serves them all. Thresholds
+    # would need one for each level, and use their information instead.
+    kinds = {isinstance(b.dispersion, Thresholds) for b in device.blocks if b.dispersion}
+    levels = _level_information(device, factors) if True in kinds else ()
+    if False in kinds:
+        moved = jax.tree.map(lambda u: u + DIFFERENCE, free)
+        nudged = _gradient(device, factors, covariances, moved, given)
     steps: list[Array] = []
     precisions: list[Array] = []
     gain = 0.0
@@ -110,8 +123,10 @@ def newton_step(
             steps.append(None)
             precisions.append(None)
             continue
-        changes = [moved[index] - slope for moved in nudged[: slope.shape[1]]]
-        hessian = np.stack(changes, axis=-1) / DIFFERENCE
+        if isinstance(block.dispersion, Thresholds):
+            hessian = block.dispersion.curvature(levels[index])
+        else:
+            hessian = (nudged[index] - slope)[..., None] / DIFFERENCE
         values, vectors = np.linalg.eigh((hessian + hessian.mT) / 2)
         values = np.abs(values) + block.dispersion.pooling() + 1e-3
         precisions.append(vectors * values[:, None] @ vectors.mT)

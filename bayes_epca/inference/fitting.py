@@ -12,6 +12,7 @@ import numpy as np
 
 from bayes_epca.core.problem import Problem
 from bayes_epca.core.terms import Factors
+from bayes_epca.families.dispersion import Thresholds
 from bayes_epca.inference import axes, baseline, dispersions, exact, leverage, scales
 from bayes_epca.inference.deviances import deviance, has_common_scale, unit_of
 from bayes_epca.inference.device import SINGLE_PRECISION_CELLS, spread_rows
@@ -111,7 +112,12 @@ def fit_mode(
     def losses(fit: Mode) -> np.ndarray:
         device = fit.setup.device
         covariances = tuple(map(damped_inverse, precisions(device, fit.raw)))
-        return leverage.left_out_losses(device, fit.raw, covariances, null.setup.problem.free)
+        # Thresholds are part of an ordinal cell's mean, so each fit keeps its own.
+        judge = tuple(
+            block.dispersion.free if isinstance(block.dispersion, Thresholds) else other
+            for block, other in zip(fit.setup.problem.blocks, null.setup.problem.free, strict=True)
+        )
+        return leverage.left_out_losses(device, fit.raw, covariances, judge)
 
     null = _fit(setup.with_live(0), tol, max_iter, tick)
     others = losses(null)

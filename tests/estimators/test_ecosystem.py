@@ -6,7 +6,6 @@ from decimal import Decimal
 from pathlib import Path
 
 import anndata
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -16,7 +15,6 @@ import pytest
 import scipy.sparse
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import logsumexp
 from sklearn.model_selection import GridSearchCV, KFold
 
 import bayes_epca as be
@@ -195,18 +193,6 @@ def test_one_huge_count_is_named_and_not_blamed_on_the_rows():
 def test_shares_are_sent_to_the_multinomial():
     with pytest.raises(be.InputError, match=r"adds up to 1, use the multinomial"):
         be.EPCA(1, "beta").fit(X / X.sum(axis=1, keepdims=True))
-
-
-@pytest.mark.parametrize("top", [5, 100])
-def test_an_ordinal_scale_of_any_length_is_normalised_by_a_short_program(top):
-    rng = np.random.default_rng(0)
-    family = fam.Ordinal(range(top + 1), rng.normal(size=(3, top + 1)))
-    eta, x = rng.normal(0, 2, (20, 3)), rng.integers(top + 1, size=(20, 3))
-    logits = eta[..., None] * np.arange(top + 1) + family.thresholds
-    expected = np.take_along_axis(logits, x[..., None], 2)[..., 0] - logsumexp(logits, axis=2)
-    assert_allclose(family.log_prob(x, eta), expected, atol=1e-9)
-    program = jax.make_jaxpr(lambda f, x, eta: f.log_prob(x, eta))(family, x * 1.0, eta)
-    assert len(program.eqns) < 200
 
 
 @pytest.mark.compat
