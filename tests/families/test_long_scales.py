@@ -1,5 +1,7 @@
 """Ordinal scales with many levels, such as a feeling thermometer from 0 to 100."""
 
+from unittest.mock import Mock
+
 import jax
 import numpy as np
 import pytest
@@ -32,17 +34,13 @@ def test_the_thresholds_information_is_the_hessian_of_the_normaliser():
 
 
 def test_a_long_scale_keeps_its_components_and_takes_one_pass_for_each_step(monkeypatch):
-    rng, calls = np.random.default_rng(0), {"_gradient": 0, "newton_step": 0}
-    for name in calls:
-
-        def counted(*arguments, name=name, function=getattr(dispersions, name)):
-            calls[name] += 1
-            return function(*arguments)
-
-        monkeypatch.setattr(dispersions, name, counted)
+    rng, spies = np.random.default_rng(0), []
+    for name in ("_gradient", "newton_step"):
+        spies.append(Mock(wraps=getattr(dispersions, name)))
+        monkeypatch.setattr(dispersions, name, spies[-1])
     shares = expit(rng.normal(size=(200, 2)) @ rng.normal(0, 0.6, (2, 10)))
     X = rng.binomial(60, shares)
     fitted = be.EPCA(2, Ordinal(range(61))).fit(X).fitted()
     # Pooling ten columns must beat the cells themselves.
     assert np.std(fitted - 60 * shares) < np.std(X - 60 * shares)
-    assert calls["_gradient"] == calls["newton_step"] > 0
+    assert spies[0].call_count == spies[1].call_count > 0
