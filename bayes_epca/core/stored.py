@@ -4,8 +4,10 @@
 NaN is a missing cell.
 """
 
+import ctypes
 import dataclasses
 import itertools
+import platform
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -73,6 +75,11 @@ class Stored:
 _BY_TOKEN: "weakref.WeakValueDictionary[int, Stored]" = weakref.WeakValueDictionary()
 _TOKENS = itertools.count()
 
+#: Python's small allocations between chunks pin the scratch space that XLA has just freed, so under
+#: glibc a wide table's pass would grow by megabytes a chunk. It is handed back after this many.
+TRIM_EVERY = 16
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
 
 @pytree
 class Fetched:
@@ -107,6 +114,8 @@ class Fetched:
         size, width, capacity, dtype = len(self.numbers), len(self.base), self.capacity, self.dtype
 
         def read(token: Array, start: Array) -> tuple[np.ndarray, np.ndarray]:
+            if _GLIBC and (int(start) // size + 1) % TRIM_EVERY == 0:
+                _GLIBC.malloc_trim(0)
             found = _BY_TOKEN[int(token)].nonzeros(slice(int(start), int(start) + size))
             at, values = np.full(capacity, size * width, np.int32), np.zeros(capacity, dtype)
             at[: len(found[0])], values[: len(found[0])] = found
