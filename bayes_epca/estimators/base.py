@@ -31,7 +31,7 @@ from bayes_epca.estimators import (
     single_cell,
     version_1,
 )
-from bayes_epca.estimators.checkpoint import Checkpoint
+from bayes_epca.estimators.checkpoint import Checkpoint, fixed_settings
 from bayes_epca.estimators.fitted import Fit, FittedAttributes
 from bayes_epca.inference import baseline, fitting, rows, scales
 from bayes_epca.inference.draws import Draws
@@ -187,9 +187,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
             warnings.warn(note, ModelWarning, stacklevel=2)
         keeper = Keeper()
         if checkpoint is not None:
-            free = ("family", "progress", "max_iter", "tol")
-            settings = {name: x for name, x in self.get_params().items() if name not in free}
-            keeper = Checkpoint(checkpoint, problem, settings, metric)
+            keeper = Checkpoint(checkpoint, problem, fixed_settings(self.get_params()), metric)
         fit = self._solve_under(metric, coding, problem, keeper)
         notes = [*fit.notes, *([] if outliers else hints.about_row_totals(fit.problem, fit.point))]
         if self.family is hints.GAUSSIAN:

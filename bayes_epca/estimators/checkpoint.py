@@ -29,23 +29,19 @@ class Checkpoint(Keeper):
     def __init__(
         self, path: str | Path, problem: Problem, settings: Any, metric: Any = None
     ) -> None:
-        if isinstance(settings["random_state"], np.random.Generator | np.random.RandomState):
-            raise InputError(
-                "A checkpoint cannot resume from a generator, which has moved on by then. Give "
-                "random_state as a whole number."
-            )
-        # The problem already holds a Series in the table's order.
-        settings = {k: list(x) if isinstance(x, pd.Series) else x for k, x in settings.items()}
         # A stored block's digest stands for its cells.
         blocks = tuple(b.replace(x=None) if b.stored else b for b in problem.blocks)
         job = settings, problem.replace(blocks=blocks), metric
-        self.path, self.fingerprint = Path(path).expanduser(), _fingerprint(job, described)
+        self.path, self.fingerprint = (
+            Path(path).expanduser(),
+            _fingerprint(job, described, _rounded),
+        )
         self.states: dict[str, Any] = {}
         if self.path.exists():
             found = archive.read(self.path, FORMAT, {})
             old = found["version"] == 1
             if found["fingerprint"] != (
-                _fingerprint(job, version_1.describe) if old else self.fingerprint
+                _fingerprint(job, version_1.describe, np.asarray) if old else self.fingerprint
             ):
                 raise InputError(
                     f"The checkpoint {path} is from a run with other data or settings. Repeat "
@@ -75,9 +71,26 @@ class Checkpoint(Keeper):
         self.next_write = start + max(INTERVAL, 20 * (time.monotonic() - start))
 
 
-def _fingerprint(job: Any, describe: Any) -> str:
+def fixed_settings(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Those that a resumed run must repeat. The problem stands for the family and for labels."""
+    if isinstance(parameters["random_state"], np.random.Generator | np.random.RandomState):
+        raise InputError(
+            "A checkpoint cannot resume from a generator, which has moved on by then. Give "
+            "random_state as a whole number."
+        )
+    free = ("family", "progress", "max_iter", "tol")
+    kept = {name: x for name, x in parameters.items() if name not in free}
+    return {name: list(x) if isinstance(x, pd.Series) else x for name, x in kept.items()}
+
+
+def _rounded(array: np.ndarray) -> np.ndarray:
+    """To 32 bits of mantissa, since a log or a sum ends in other digits on another processor."""
+    return (array.view(np.uint64) + (1 << 19)) >> 20 if array.dtype == np.float64 else array
+
+
+def _fingerprint(job: Any, describe: Any, digits: Any) -> str:
     arrays: dict[str, np.ndarray] = {}
     digest = hashlib.sha256(json.dumps(archive.pack(job, arrays, describe)).encode())
     for array in arrays.values():
-        digest.update(np.ascontiguousarray(array).data)
+        digest.update(digits(np.ascontiguousarray(array)).data)
     return digest.hexdigest()

@@ -1,3 +1,4 @@
+import dataclasses
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import bayes_epca as be
+from bayes_epca.data import encoding
 from bayes_epca.estimators import archive, checkpoint
 from tests.estimators.saved import cases
 from tests.simulate import planted
@@ -95,7 +97,17 @@ def test_a_version_1_checkpoint_resumes(tmp_path):
 
 
 @pytest.mark.parametrize("name", cases.runs())
-def test_a_version_1_run_goes_on_as_the_plain_model_at_its_epsilon(name, tmp_path):
+def test_a_version_1_run_goes_on_as_the_plain_model_at_its_epsilon(name, tmp_path, monkeypatch):
+    def as_on_its_processor(block, weight, guess=encoding.with_dispersion):
+        """Version 1 hashed the last digits of the first guess, and processors differ in those."""
+        if (block := guess(block, weight)).dispersion is None:
+            return block
+        with np.load(SAVED / "version_1_first_guess.npz") as old:
+            np.testing.assert_allclose(block.family.size, old["size"], rtol=1e-13)
+            same = dataclasses.replace(block.dispersion, centre=old["centre"], free=old["free"])
+            return block.replace(dispersion=same, family=block.family.replace(size=old["size"]))
+
+    monkeypatch.setattr(encoding, "with_dispersion", as_on_its_processor)
     estimator, table, sides = cases.runs()[name]
     path = shutil.copy(SAVED / f"version_1_{name}_checkpoint.npz", tmp_path)
     with np.load(SAVED / "version_1_results.npz") as expected:
@@ -104,3 +116,11 @@ def test_a_version_1_run_goes_on_as_the_plain_model_at_its_epsilon(name, tmp_pat
             assert fit.epsilon_ == pytest.approx(expected[f"{name} epsilon"])
             gaps = fit.fitted("natural") - expected[f"{name} natural"]
             assert np.sqrt(np.mean(gaps**2)) < 0.05
+
+
+def test_the_last_digits_of_another_processor_do_not_make_another_run(tmp_path):
+    X, path = np.random.default_rng(0).gamma(2, size=(30, 6)), tmp_path / "run.npz"
+    for factor in (1, 1 + 4e-16):
+        assert be.EPCA(1).fit(X * factor, checkpoint=path).converged_
+    with pytest.raises(be.InputError, match="other data or settings"):
+        be.EPCA(1).fit(X * (1 + 1e-8), checkpoint=path)
