@@ -112,7 +112,11 @@ def cautions(estimator: Any) -> list[str]:
     """Everything but the verdict on convergence that should temper belief in the fit."""
     fit = access.fit_of(estimator)
     sentences = [*_about_axes(estimator, fit), *fit.notes, *advice(estimator)]
-    if not access.has_shares(estimator):
+    if access.has_shares(estimator):
+        return sentences
+    if fit.faded == fit.point.rank:
+        sentences.append("The deviance has risen because the priors shrink the other terms.")
+    else:
         sentences.append(
             "A share of the deviance is negative: that axis improves the fit only together with "
             "later ones. Read the total, not the single shares."
