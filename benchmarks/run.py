@@ -19,7 +19,7 @@ BENCHMARKS = {
         *(point.poisson, point.others, point.adam, point.pca, point.gradient),
         *(samplers.general, samplers.special, samplers.variational),
         *(scale.pbmc, scale.news, scale.million, scale.posterior, wide.methods),
-        *(scale.streamed, scale.shapes, scale.levels),
+        *(scale.streamed, scale.many_shapes, scale.levels),
     )
 }
 

@@ -94,8 +94,7 @@ def streamed():
         cold(command, "fit", path, *model, "--out", Path(folder) / "fit")
 
 
-def shapes(count=300):
-    """Modes of tables of many shapes, in one process."""
+def fit_shapes(count):
     rng, most = np.random.default_rng(0), 0
     for extra in range(count):
         theta = 1 + 0.5 * rng.normal(size=(30 + extra, 1)) @ rng.normal(size=(1, 8))
@@ -103,6 +102,11 @@ def shapes(count=300):
         most = max(most, Path("/proc/self/maps").read_bytes().count(b"\n"))
         if extra % 50 == 49:
             say(f"{extra + 1} shapes: at most {peak_gib():.2f} GiB and {most:,} memory maps.")
+
+
+def many_shapes():
+    """Modes of tables of 300 shapes, in one process."""
+    cold(fit_shapes, 300)
 
 
 def ordinal_fit(top):
