@@ -11,8 +11,8 @@ from bayes_epca.io.lines import Line
 from bayes_epca.io.options import Options
 from bayes_epca.wording import option
 
-_FEATURECOUNTS = ["Geneid", "Chr", "Start", "End", "Strand", "Length"]
-_QIIME = ("#OTU ID", "#OTUID", "#Feature ID", "#FeatureID")
+_FEATURECOUNTS = ["geneid", "chr", "start", "end", "strand", "length"]
+_QIIME = ("otuid", "featureid")
 _QIIME_ANNOTATIONS = ("taxonomy", "taxon", "consensus lineage", "consensuslineage")
 _MOTHUR = ("label", "group", "numotus", "numasvs")
 _QUALTRICS = (
@@ -45,9 +45,9 @@ def recognise(lines: list[Line], options: Options) -> Dialect:
             return _mothur(lines[at:], names, found, options.layer)
         if options.layer:
             continue
-        if names[:6] == _FEATURECOUNTS:
+        if keys[:6] == _FEATURECOUNTS:
             return Dialect(lines[at:], "featureCounts table", names[0], names[1:6], turned=True)
-        if names[0] in _QIIME:
+        if names[0].startswith("#") and keys[0] in _QIIME:
             aside = [name for name in names if name.lower() in _QIIME_ANNOTATIONS]
             return Dialect(lines[at:], "QIIME table", names[0], aside, turned=True)
         if at and names[0].lower() == "#q2:types":

@@ -202,3 +202,12 @@ def test_an_absent_extra_names_its_command(
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(be.InputError, match=f"pip install {package}$"):
         fitted_table(path)
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [("GENEID,CHR,START,END,STRAND,LENGTH", ",22,5,9,+,4"), ("#otu id", ""), ("#FeatureID", "")],
+)
+def test_a_programs_header_is_known_in_any_case(tmp_path, header, row):
+    (path := tmp_path / "t.csv").write_text(f"{header},s1,s2\ng1{row},1,2\ng2{row},0,7\n")
+    assert be.read(path).to_dict("list") == {"g1": [1, 2], "g2": [0, 7]}
