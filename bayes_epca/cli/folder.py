@@ -32,6 +32,8 @@ def fresh(name: str) -> Path:
 
 def write(estimator: Any, folder: Path, color: Any, impute: bool, force: bool) -> list[str]:
     """Replace the folder's results as a whole, and return the names of the new files."""
+    import pandas as pd
+
     from bayes_epca.estimators.idata import to_netcdf
     from bayes_epca.io.atomic import atomic_files
     from bayes_epca.io.writing import write_csv
@@ -44,7 +46,7 @@ def write(estimator: Any, folder: Path, color: Any, impute: bool, force: bool) -
     if hasattr(type(estimator), "idata_"):
         writers["posterior.nc"] = lambda path: path.write_bytes(to_netcdf(estimator.idata_))
     if impute:
-        writers["imputed.csv"] = lambda path: write_csv(_imputed(estimator), path)
+        writers["imputed.csv"] = lambda path: write_csv(pd.DataFrame(estimator.impute()), path)
     writers["report.html"] = lambda path: estimator.report(path, color=color)
     with atomic_files(folder, FILES) as new:
         for name, writer in writers.items():
@@ -58,10 +60,3 @@ def write(estimator: Any, folder: Path, color: Any, impute: bool, force: bool) -
         # A long run leaves time for another to use the folder.
         check((folder / name for name in FILES), force)
     return list(writers)
-
-
-def _imputed(estimator: Any) -> Any:
-    import pandas as pd
-
-    table = estimator.impute()
-    return table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)

@@ -117,6 +117,6 @@ class Inputs:
 def _named(source: Source, names: list[Any]) -> pd.DataFrame:
     """An annotation comes before a column of the same name: it may hold the names of its codes."""
     about = source.annotations
-    fitted = [name for name in names if name not in about.columns]
+    fitted = [name for name in names if name not in about]
     frame = source.selected(fitted).to_frame() if fitted else about
-    return pd.DataFrame({name: (frame if name in fitted else about)[name] for name in names})
+    return pd.DataFrame({name: (about if name in about else frame)[name] for name in names})

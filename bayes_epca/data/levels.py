@@ -26,8 +26,8 @@ def _cells(table: Table, position: int) -> pd.Series:
     return cells.mask(cells.isin([""]))
 
 
-def _stating(family: str) -> str:
-    return either(f"{family}(levels=[…])", "--levels A,B,C")
+def _ordinal_levels() -> str:
+    return either("Ordinal(levels=[…])", "--levels A,B,C")
 
 
 def checked(levels: Any, kind: str, column: Any) -> tuple[Any, ...]:
@@ -58,7 +58,7 @@ def stated_order(table: Table, position: int) -> tuple[Any, ...] | None:
     if pd.to_numeric(cells, errors="coerce").isna().any():
         raise InputError(
             f"Column {show(column.name)} is ordinal text ({some(cells.unique())}), whose "
-            f"order is unknown. Use {_stating('Ordinal')} from lowest to highest"
+            f"order is unknown. Use {_ordinal_levels()} from lowest to highest"
             f"{either(', or an ordered pandas Categorical', '')}."
         )
     return None
@@ -73,7 +73,7 @@ def shared_scale(table: Table, positions: np.ndarray) -> tuple[int, ...]:
         row, column = np.argwhere(values == value)[0]
         return InputError(
             f"The ordinal value {show(value)} at {table.cell(row, positions[column])} {problem}. "
-            f"{remedy}, or state the scale with {_stating('Ordinal')}."
+            f"{remedy}, or state the scale with {_ordinal_levels()}."
         )
 
     if np.any(used % 1):

@@ -53,12 +53,11 @@ def check_archive(path: Path) -> None:
         check(sum(item.file_size for item in archive.infolist()), MOST_BYTES, "bytes unpacked")
 
 
-def check_hdf5(*elements: h5py.Group | h5py.Dataset) -> None:
+def check_hdf5(element: h5py.Group | h5py.Dataset) -> None:
     """For what is about to be read whole. A compressed dataset can be far larger than its file."""
-    found = list(elements)
-    for group in elements:
-        if isinstance(group, h5py.Group):
-            group.visititems(lambda _, item: found.append(item))
+    found = [element]
+    if isinstance(element, h5py.Group):
+        element.visititems(lambda _, item: found.append(item))
     datasets = [item for item in found if isinstance(item, h5py.Dataset)]
     check(max((item.size or 0 for item in datasets), default=0), MOST_VALUES, "stored values")
     check(sum(item.nbytes for item in datasets if item.size), MOST_BYTES, "bytes unpacked")

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import re
 from pathlib import Path
 from typing import IO, Any
 
@@ -56,8 +57,7 @@ class _AsReal(io.RawIOBase):
     """A Matrix Market file, declared real. As an integer, SciPy reads R's 1e+05 as 1."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self.file, self.head = file, file.readline().lower().replace(b"integer", b"real")
-        self.head = self.head.replace(b"%%matrixmarket", b"%%MatrixMarket")
+        self.file, self.head = file, re.sub(rb"(?i)integer", b"real", file.readline())
 
     def read(self, size: int = -1) -> bytes:
         part, self.head = self.head[:size], self.head[size:]
