@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import gc
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, ParamSpec, Self, TypeAlias, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
@@ -15,15 +15,22 @@ Array: TypeAlias = Any
 P = ParamSpec("P")
 T = TypeVar("T")
 
-#: JAX keeps a program for each new shape, and each maps memory. Linux allows 65,530 maps.
+#: JAX keeps a program for each new shape. Each takes memory maps, of which Linux allows 65,530.
 MOST_PROGRAMS = 250
 #: A function for each program that has been compiled since they were last freed.
 _traced: list[Any] = []
 
 
 def static(default: Any = dataclasses.MISSING) -> Any:
-    """Mark a field of a `pytree` as structure: a new value compiles a new program."""
+    """Mark a field of a `pytree` as a constant, so that a new value compiles a new program."""
     return dataclasses.field(default=default, metadata={"static": True})
+
+
+class Frozen:
+    """A base for frozen dataclasses. Each stage of a fit returns a changed copy."""
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
 @dataclass_transform(frozen_default=True)
@@ -33,7 +40,7 @@ def pytree(cls: type[T]) -> type[T]:
 
 
 def precise(function: Callable[P, T]) -> Callable[P, T]:
-    """Run with full float32 products: a GPU's or TPU's keep 10 bits of mantissa or fewer."""
+    """Run with full float32 matrix products. By default a GPU or TPU keeps only about 3 digits."""
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -44,7 +51,7 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def double(function: Callable[P, T]) -> Callable[P, T]:
-    """Run precisely and with float64 enabled, on this thread only."""
+    """Run with float64 turned on, on this thread only, and with `precise` products."""
 
     @precise
     @functools.wraps(function)
@@ -72,7 +79,7 @@ def jit(function: Callable[..., T], **options: Any) -> Any:
 
 
 def make_room() -> None:
-    """Between jobs: free the package's own compiled programs, if there are many."""
+    """Free the package's compiled programs if there are many. Call it between jobs."""
     if len(_traced) > MOST_PROGRAMS:
         for jitted in set(_traced):
             jitted.clear_cache()

@@ -23,10 +23,10 @@ from scipy.stats import norm
 
 import bayes_epca as be
 from bayes_epca.core.objective import objective
-from bayes_epca.data import encoding
+from bayes_epca.data.encoding import RowMetadata, encode_new_rows
 from bayes_epca.data.inputs import as_table
-from bayes_epca.inference import cells
 from bayes_epca.inference.device import on_device
+from bayes_epca.io import cells
 
 HEART = (
     dict.fromkeys(["age", "trestbps", "chol", "thalach", "oldpeak"], "gaussian")
@@ -47,8 +47,8 @@ TABLES = [
 
 
 def held_out(estimator, X, hidden):
-    fit = estimator.fit(pd.DataFrame(X).mask(hidden))._fitted
-    full = encoding.new_rows(fit.encoding, fit.problem, as_table(X), encoding.Sides())
+    fit = estimator.fit(pd.DataFrame(X).mask(hidden))._result
+    full = encode_new_rows(fit.encoding, fit.problem, as_table(X), RowMetadata())
     totals, counts = cells.held_out_scores(full, fit.problem, fit.thinned(200))
     return totals.sum() / counts.sum()
 
@@ -89,16 +89,16 @@ def scores(folder, names):
         start = time.perf_counter()
         fit = be.BayesianEPCA(rank, families[0], row_effect=row_effect).fit(X)
         seconds = time.perf_counter() - start
-        print("   ", fit._fitted.verdict, f"{seconds:.0f} s", flush=True)
+        print("   ", fit._result.verdict, f"{seconds:.0f} s", flush=True)
 
 
 def gradient_seconds(problem, sampled):
     """One gradient of the objective, with or without the dispersions among its arguments."""
-    factors = problem.padded(problem.baseline)
+    params = problem.padded(problem.null_model)
     with jax.enable_x64(True):
         gradient = jax.jit(jax.value_and_grad(lambda x, data: objective(data, *x)))
         arguments = (
-            jax.device_put((factors, problem.free if sampled else None)),
+            jax.device_put((params, problem.dispersions if sampled else None)),
             on_device(problem, sampled=sampled),
         )
         return (

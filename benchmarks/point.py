@@ -21,7 +21,7 @@ from sklearn.decomposition import PCA
 import bayes_epca as be
 from bayes_epca.core.objective import objective
 from bayes_epca.inference.device import on_device
-from bayes_epca.inference.mode import Descent
+from bayes_epca.inference.optimise.block_optimiser import ModeOptimiser
 
 
 def deviance(family, X, eta, size=None):
@@ -35,27 +35,27 @@ def deviance(family, X, eta, size=None):
 
 def descend(name, family, k, epsilon="auto"):
     """Rows of (seconds, deviance) along a fit. The last is the finished, converged fit."""
-    X, run, path = load(name), Descent.run, []
+    X, run, path = load(name), ModeOptimiser.run, []
 
     def watched(self, tol, max_iter, tick=lambda: None):
         def note():
             tick()
-            if not len(self.trace) % (2 + len(self.trace) // 6) and self.factors.scores.any():
+            if not len(self.trace) % (2 + len(self.trace) // 6) and self.params.scores.any():
                 size = np.array(getattr(self.problem.families[0], "size", 0))
-                path.append((time.perf_counter() - start, self.factors, size))
+                path.append((time.perf_counter() - start, self.params, size))
 
         run(self, tol, max_iter, note)
 
     kind = be.families.NegativeBinomial(per_column=False) if family == "nb" else family
     estimator = be.EPCA(k, kind, row_effect=family != "bernoulli", epsilon=epsilon)
-    with mock.patch.object(Descent, "run", watched):
+    with mock.patch.object(ModeOptimiser, "run", watched):
         start = time.perf_counter()
-        fit = estimator.fit(X)._fitted
+        fit = estimator.fit(X)._result
     path.append((time.perf_counter() - start, fit.point, estimator.dispersion_.get("size")))
     assert fit.converged
     X, found = dense(X), []
-    for seconds, factors, size in path:
-        left, right = factors.sides(fit.problem)
+    for seconds, params, size in path:
+        left, right = params.sides(fit.problem)
         found.append((seconds, deviance(family, X, left @ right.T, size)))
     return np.array(found)
 
@@ -128,7 +128,7 @@ def others():
 def against_adam(name, family, k, steps):
     X = load(name)
     seconds, fit = timed(be.EPCA(k, family, row_effect=family == "poisson").fit, X)
-    problem, sites = fit.problem_, vars(fit._fitted.point)
+    problem, sites = fit.problem_, vars(fit._result.point)
     least = -float(log_density(be.map_model, (problem,), {}, sites)[0])
     guide = AutoDelta(be.map_model, init_loc_fn=init_to_uniform(radius=0.1))
     svi = SVI(be.map_model, guide, numpyro.optim.Adam(0.02), Trace_ELBO())
@@ -194,7 +194,7 @@ def gradient():
         (n, d), rng = problem.shape, np.random.default_rng(0)
         random = {"scores": rng.normal(0, 0.2, (n, 10)), "loadings": rng.normal(0, 0.2, (10, d))}
         with jax.enable_x64(True):
-            factors = jax.device_put(dataclasses.replace(problem.baseline, **random))
-            ours = best_time(jax.value_and_grad(objective, 1), on_device(problem), factors)
+            params = jax.device_put(dataclasses.replace(problem.null_model, **random))
+            ours = best_time(jax.value_and_grad(objective, 1), on_device(problem), params)
         least = floor(n, d, 10, n)
         say(f"{name}: {1e3 * ours:.2f} ms over {1e3 * least:.2f} ms: {ours / least:.2f}×")

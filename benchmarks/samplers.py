@@ -14,9 +14,10 @@ from common import cold, load, peer, say, timed
 from numpyro.infer import MCMC, NUTS
 
 import bayes_epca as be
-from bayes_epca.core.problem import Problem
-from bayes_epca.core.terms import Factors, Regressors, Terms
-from bayes_epca.inference import axes, convergence
+from bayes_epca.core import Parameters, Problem
+from bayes_epca.inference import axes
+from bayes_epca.inference.mcmc import convergence
+from bayes_epca.terms import Regressors, Terms
 
 #: Warm-up draws, and as many kept, in each of a general peer's two chains.
 DRAWS = 400
@@ -30,19 +31,19 @@ def rates(found, lenient=False):
         found["row_effect"][..., None] if "row_effect" in found else np.zeros((chains, draws, n, 0))
     )
     parts = found["scores"], found["loadings"], found["intercept"][:, :, None], effects
-    factors = Factors(*(np.array(x, float).reshape(chains * draws, *x.shape[2:]) for x in parts))
+    params = Parameters(*(np.array(x, float).reshape(chains * draws, *x.shape[2:]) for x in parts))
     sides = (
         Regressors.of(np.ones((n, 1)), True),
         Regressors.of(np.ones((d, effects.shape[-1])), effects.size > 0),
     )
     problem = Problem.blank((), np.ones(n), Terms(*sides, np.ones((d, 0))))
-    factors = axes.principal_axes(problem, factors)
-    axes.align(problem, factors)
-    rows, columns = convergence.sampled_cells((factors.rank, d), 0)
+    params = axes.principal_axes(problem, params)
+    axes.align(problem, params)
+    rows, columns = convergence.sampled_cells((params.rank, d), 0)
     quantities = (
-        (convergence.theta(problem, factors, 0), 0.05),
-        (factors.loadings[:, rows, columns], 0.05),
-        (axes.singular_values(factors, np.ones(n)), 0),
+        (convergence.theta(problem, params, 0), 0.05),
+        (params.loadings[:, rows, columns], 0.05),
+        (axes.singular_values(params, np.ones(n)), 0),
     )
 
     def effective(x):
@@ -57,7 +58,7 @@ def rates(found, lenient=False):
 
 def ours(name, family, k, row_effect):
     seconds, fit = timed(be.BayesianEPCA(k, family, row_effect=row_effect).fit, load(name))
-    say(f"{name}, rank {k}. {fit._fitted.verdict}")
+    say(f"{name}, rank {k}. {fit._result.verdict}")
     draws = fit.idata_.posterior
     return {name: draws[name].values for name in draws.data_vars} | {"seconds": seconds}
 

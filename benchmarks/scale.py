@@ -24,7 +24,7 @@ def fit(source, k):
     seconds, found = timed(be.EPCA(k, "poisson", row_effect=True).fit, X)
     say(
         f"{X.shape}: {seconds:.0f} s, {peak_gib():.2f} GiB, ε {found.epsilon_:.3f}.",
-        found._fitted.verdict,
+        found._result.verdict,
     )
     return seconds, found.scores_, found.components_
 
@@ -114,7 +114,7 @@ def ordinal_fit(top):
     shares = scipy.special.expit(rng.normal(size=(400, 2)) @ rng.normal(0, 0.6, (2, 10)))
     model = be.EPCA(2, be.families.Ordinal(range(top + 1)))
     seconds, found = timed(model.fit, rng.binomial(top, shares))
-    say(f"0 to {top}: {seconds:.1f} s.", found._fitted.verdict)
+    say(f"0 to {top}: {seconds:.1f} s.", found._result.verdict)
 
 
 def levels():
@@ -125,9 +125,9 @@ def levels():
 
 def sample_pbmc2k():
     seconds, found = timed(be.BayesianEPCA(10, "poisson", row_effect=True).fit, load("pbmc2k"))
-    run = found._posterior
+    run = found._result.posterior
     say(f"{seconds:.0f} s, {run.gradients:,} gradients, {peak_gib():.2f} GiB, {run.settings}.")
-    say(found._fitted.verdict)
+    say(found._result.verdict)
 
 
 def posterior():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayes_epca.inference.convergence import mixing
+from bayes_epca.inference.mcmc.convergence import mixing
 
 
 def mean_and_error(chains):

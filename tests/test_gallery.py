@@ -54,6 +54,6 @@ def test_smooth_scores_bridge_a_gap():
 def test_supervised_scores_predict_hidden_outcomes():
     mode, posterior = supervised.main()
     outcome = supervised.example()[1]
-    baseline = np.mean((outcome[20:].mean() - outcome[:20]) ** 2)
+    null_model = np.mean((outcome[20:].mean() - outcome[:20]) ** 2)
     for prediction in (mode.values["prediction"], mean(posterior, "prediction")):
-        assert np.mean((prediction - outcome)[:20] ** 2) < 0.7 * baseline
+        assert np.mean((prediction - outcome)[:20] ** 2) < 0.7 * null_model

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 
 import bayes_epca as be
 from bayes_epca.data import inputs
-from bayes_epca.estimators import bayesian
 from tests.simulate import planted
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
@@ -109,7 +108,7 @@ def test_a_fit_that_fails_is_left_out_of_the_selection():
 
 def test_a_log_likelihood_too_large_states_its_size_first(monkeypatch):
     fit = be.BayesianEPCA(2, "poisson", method="vi").fit(planted("poisson")[0])
-    monkeypatch.setattr(bayesian, "MOST_BYTES", 1000)
+    monkeypatch.setattr("bayes_epca.data.table.MOST_BYTES", 1000)
     with pytest.raises(be.InputError, match=r"log likelihood would take .* GiB.*held-out"):
         fit.add_log_likelihood()
     assert "log_likelihood" not in fit.idata_
@@ -153,5 +152,5 @@ def test_any_small_table_gives_a_finite_fit_that_sparsity_and_saving_keep(
             with pytest.raises(be.InputError, match="has no zero"):
                 estimator.fit(scipy.sparse.csr_array(X))
             continue
-        assert estimator.fit(scipy.sparse.csr_array(X))._fitted.problem.stored
+        assert estimator.fit(scipy.sparse.csr_array(X))._result.problem.sparse
         assert_allclose(estimator.fitted(), means, 1e-3, 1e-6 * np.abs(means).max(), err_msg=seed)

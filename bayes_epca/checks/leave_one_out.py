@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bayes_epca.checks import access
 from bayes_epca.errors import ModelWarning
-from bayes_epca.inference.convergence import arviz
+from bayes_epca.inference.mcmc.convergence import arviz
+from bayes_epca.results import idata, result_of
 
 
 def loo(estimator: Any) -> Any:
@@ -15,19 +15,20 @@ def loo(estimator: Any) -> Any:
 
     The estimate is `.elpd_loo` on ArviZ 0.23 and `.elpd` on 1.x.
     """
-    access.posterior_of(estimator, "LOO")
-    if "log_likelihood" not in estimator.idata_:
-        estimator.add_log_likelihood()
+    result = result_of(estimator)
+    result.posterior_for("LOO")
+    if "log_likelihood" not in (data := idata.as_arviz(result)):
+        data["log_likelihood"] = idata.log_likelihood(result)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Estimated shape parameter")
-        result = arviz().loo(estimator.idata_, pointwise=True)
-    shapes = np.asarray(result.pareto_k)
-    if bad := int(np.sum(shapes > result.good_k)):
+        estimate = arviz().loo(data, pointwise=True)
+    shapes = np.asarray(estimate.pareto_k)
+    if bad := int(np.sum(shapes > estimate.good_k)):
         warnings.warn(
-            f"LOO is unreliable here: Pareto k is above {result.good_k:.2f} for {bad:,} of "
+            f"LOO is unreliable here: Pareto k is above {estimate.good_k:.2f} for {bad:,} of "
             f"{shapes.size:,} cells, each of which weighs heavily on its own row or column. "
             "Compare models on held-out cells instead, with select_rank or score.",
             ModelWarning,
             stacklevel=2,
         )
-    return result
+    return estimate

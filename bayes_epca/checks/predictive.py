@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_epca.checks import access
-from bayes_epca.estimators import arguments, outputs
+from bayes_epca import arguments
+from bayes_epca.checks.subsamples import LEAST_VARIANCE, observed_chunks
+from bayes_epca.results import result_of
+from bayes_epca.results.cellwise import select_rows
 
 TOTAL = "column total"
 
@@ -27,16 +29,16 @@ def predictive_checks(
     Each copy comes from its own draw of a posterior. For `EPCA` all come from the point estimate,
     so the intervals omit its uncertainty. `rows` are positions that select a part of the table.
     """
-    fit, rng = access.fit_of(estimator), np.random.default_rng(arguments.seed(random_state))
+    result, rng = result_of(estimator), np.random.default_rng(arguments.seed(random_state))
     count, tail = arguments.whole("draws", draws, 2), (1 - arguments.real("prob", prob, 0, 1)) / 2
-    problem, every = outputs.select_rows(fit.problem, fit.thinned(count), rows)
-    chosen, schema = every[np.arange(count) % len(every)], fit.encoding.schema
+    problem, every = select_rows(result.problem, result.thinned(count), rows)
+    chosen, schema = every[np.arange(count) % len(every)], result.schema
 
     # Each sum has the axes (data or copy, draw).
     sums: dict[tuple[str, str], Any] = defaultdict(float)
     masses: dict[tuple[str, str], Any] = defaultdict(float)
     totals = np.zeros((2, count, problem.shape[1]))
-    for _, index, block, eta, weight in access.slabs(problem, chosen):
+    for _, index, block, eta, weight in observed_chunks(problem, chosen):
         family = block.family
         both = np.stack([np.broadcast_to(block.x, eta.shape), family.draw(rng, eta)])
         both = np.where(weight > 0, both, 0)
@@ -46,10 +48,10 @@ def predictive_checks(
             sums["zeros", family.name] += np.einsum("bsij,ij->bs", both == 0, weight)
             masses["zeros", family.name] += weight.sum()
         variance = family.variance(eta)
-        least = access.LEAST_VARIANCE if family.discrete else 0
+        least = LEAST_VARIANCE if family.discrete else 0
         usable = np.isfinite(variance) & (variance > least) & (weight > 0)
         with np.errstate(all="ignore"):
-            pearson = np.where(usable, (both - access.expected(block, eta)) ** 2 / variance, 0)
+            pearson = np.where(usable, (both - block.family.cell_mean(eta)) ** 2 / variance, 0)
         sums["dispersion", family.name] += np.einsum("bsij,ij->bs", pearson, weight)
         masses["dispersion", family.name] += np.einsum("sij,ij->s", usable, weight)
 
@@ -57,15 +59,7 @@ def predictive_checks(
     data, copies = np.dstack([*(sums[key] / masses[key] for key in kept), totals])
     lower, middle, upper = np.quantile(copies, [tail, 0.5, 1 - tail], axis=0)
     tied = np.isclose(copies, data, rtol=1e-12, atol=0)
-    return pd.DataFrame(
-        {
-            "observed": np.median(data, axis=0),
-            "expected": middle,
-            "lower": lower,
-            "upper": upper,
-            "p_value": np.where(tied, 0.5, copies > data).mean(axis=0),
-        },
-        pd.MultiIndex.from_tuples(
-            [*kept, *((TOTAL, label) for label in schema.labels)], names=["check", "of"]
-        ),
-    )
+    labels = [*kept, *((TOTAL, label) for label in schema.labels)]
+    table = pd.DataFrame(index=pd.MultiIndex.from_tuples(labels, names=["check", "of"]))
+    table = table.assign(observed=np.median(data, 0), expected=middle, lower=lower, upper=upper)
+    return table.assign(p_value=np.where(tied, 0.5, copies > data).mean(axis=0))

@@ -6,16 +6,18 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri_exp
 
-from bayes_epca.checks import access
-from bayes_epca.estimators import arguments, outputs
-from bayes_epca.families import Family
+from bayes_epca import arguments
+from bayes_epca.checks.subsamples import observed_chunks
+from bayes_epca.families import Likelihood
+from bayes_epca.results import result_of
+from bayes_epca.results.cellwise import positions, select_rows
 
 #: The log of the least positive float: the most that a tail probability of 0 can be known to mean.
 LEAST_LOG = -745.0
 
 
 def normal_scores(
-    family: Family, x: np.ndarray, eta: np.ndarray, rng: np.random.Generator
+    family: Likelihood, x: np.ndarray, eta: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Φ⁻¹(u), with u uniform between P(X < x) and P(X ≤ x), taken from the nearer tail."""
     x = np.broadcast_to(np.round(x) if family.discrete else x, eta.shape)
@@ -36,14 +38,12 @@ def quantile_residuals(estimator: Any, *, rows: Any = None, random_state: Any = 
     they would be too narrow, as those of an `EPCA` are. `rows` are positions that select a part
     of the table.
     """
-    fit, rng = access.fit_of(estimator), np.random.default_rng(arguments.seed(random_state))
-    draws = fit.thinned()
-    problem, draw = outputs.select_rows(fit.problem, draws[rng.integers(len(draws), size=1)], rows)
+    result, rng = result_of(estimator), np.random.default_rng(arguments.seed(random_state))
+    draws = result.thinned()
+    problem, draw = select_rows(result.problem, draws[rng.integers(len(draws), size=1)], rows)
     values = np.empty(problem.shape)
-    for at, _, block, eta, weight in access.slabs(problem, draw):
+    for at, _, block, eta, weight in observed_chunks(problem, draw):
         scores = normal_scores(block.family, block.x, eta, rng)[0]
         values[at, block.columns] = np.where(weight > 0, scores, np.nan)
-    labels = fit.encoding.rows
-    if rows is not None:
-        labels = labels[np.atleast_1d(np.arange(len(labels))[rows])]
-    return pd.DataFrame(values, labels, fit.encoding.schema.labels)
+    labels = result.encoding.rows[positions(len(result.encoding.rows), rows, "rows")]
+    return pd.DataFrame(values, labels, result.schema.labels)

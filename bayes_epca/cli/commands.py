@@ -12,7 +12,7 @@ import bayes_epca as be
 from bayes_epca.cli import cache, folder, options
 from bayes_epca.cli.groups import with_groups
 from bayes_epca.cli.messages import accept_any_text, plain_lines
-from bayes_epca.cli.options import File, Job, Model, Reading, Results, Sampler, Sides
+from bayes_epca.cli.options import File, Job, Model, Reading, Results, Sampler, SideInputs
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -55,7 +55,7 @@ def fit(
     max_iter: options.MaxIter = None,
     results: Results,
     reading: Reading,
-    sides: Sides,
+    sides: SideInputs,
     weights: options.Weights = None,
     column_covariates: options.ColumnCovariates = None,
 ) -> None:
@@ -77,7 +77,7 @@ def sample(
     results: Results,
     sampler: Sampler,
     reading: Reading,
-    sides: Sides,
+    sides: SideInputs,
     weights: options.Weights = None,
     column_covariates: options.ColumnCovariates = None,
 ) -> None:
@@ -118,7 +118,7 @@ def transform(
     ],
     force: options.Force = False,
     reading: Reading,
-    sides: Sides,
+    sides: SideInputs,
 ) -> None:
     """Score new rows with a saved model."""
     target = out if out.suffix.lower() == ".csv" else out / "scores.csv"
@@ -139,7 +139,7 @@ def rank(
     model: Model,
     max_iter: options.MaxIter = None,
     reading: Reading,
-    sides: Sides,
+    sides: SideInputs,
     weights: options.Weights = None,
     column_covariates: options.ColumnCovariates = None,
 ) -> None:

@@ -34,9 +34,9 @@ def write(estimator: Any, folder: Path, color: Any, impute: bool, force: bool) -
     """Replace the folder's results as a whole, and return the names of the new files."""
     import pandas as pd
 
-    from bayes_epca.estimators.idata import to_netcdf
     from bayes_epca.io.atomic import atomic_files
     from bayes_epca.io.writing import write_csv
+    from bayes_epca.results.idata import to_netcdf
 
     writers: dict[str, Callable[[Path], object]] = {
         "scores.csv": lambda path: write_csv(estimator.frame("scores"), path),

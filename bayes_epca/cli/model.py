@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from bayes_epca import families
-from bayes_epca.cli.inputs import Inputs, listed
 from bayes_epca.cli.messages import say
 from bayes_epca.cli.options import Job, Model
+from bayes_epca.cli.side_inputs import Inputs, listed
 from bayes_epca.data.inputs import as_table
 from bayes_epca.data.matrix import Matrix
 from bayes_epca.data.table import cell_array
 from bayes_epca.errors import InputError
-from bayes_epca.estimators.single_cell import select_genes
 from bayes_epca.io.source import Source, require
+from bayes_epca.tools.genes import select_genes
 
 
 def prepare(inputs: Inputs, job: Job) -> tuple[Source, dict[str, Any], dict[str, Any]]:
@@ -50,7 +50,7 @@ def given(**options: Any) -> dict[str, Any]:
 
 def _has_zero(family: Any) -> bool:
     """Only then can a table be streamed."""
-    members = family.values() if isinstance(family, dict) else [family or families.Gaussian()]
+    members = family.values() if isinstance(family, dict) else [families.resolve(family)]
     return all(member.discrete or member.admits(np.zeros(1)).all() for member in members)
 
 
@@ -62,7 +62,7 @@ def _family(model: Model, trials: Any, table: Source) -> Any:
     levels = model.levels and _levels(model.levels)
     settings = given(trials=trials, link=model.link, total=model.total, levels=levels)
     default = _member(model.family or "gaussian", settings)
-    chosen: dict[str, families.Family] = {}
+    chosen: dict[str, families.Likelihood] = {}
     for text in model.column_family or ():
         columns, separator, name = text.partition("=")
         if not separator:
@@ -74,34 +74,28 @@ def _family(model: Model, trials: Any, table: Source) -> Any:
         chosen |= dict.fromkeys(names, _member(name, settings))
     mapping = {column: chosen.get(str(column), default) for column in table.columns}
     for setting in settings:
-        if not any(setting in _settings(member) for member in [default, *chosen.values()]):
-            takers = [name for name, kind in families.BY_NAME.items() if setting in _settings(kind)]
+        if not any(setting in member.options() for member in [default, *chosen.values()]):
+            takers = [name for name, kind in families.BY_NAME.items() if setting in kind.options()]
             raise InputError(
                 f"--{setting} is for the family {' or '.join(takers)}. Add it, or leave this out."
             )
     return mapping if chosen else default if model.family else None
 
 
-def _member(text: str, settings: dict[str, Any]) -> families.Family:
+def _member(text: str, settings: dict[str, Any]) -> families.Likelihood:
     """From `name`, `binomial:20` or `ordinal:low,high`."""
     name, _, detail = text.partition(":")
     family = families.resolve(name.strip())
-    own = {key: value for key, value in settings.items() if key in _settings(family)}
-    if detail and "levels" in _settings(family):
+    own = {key: value for key, value in settings.items() if key in family.options()}
+    if detail and "levels" in family.options():
         own["levels"] = _levels(detail)
-    elif detail.isdecimal() and "trials" in _settings(family):
+    elif detail.isdecimal() and "trials" in family.options():
         own["trials"] = int(detail)
     elif detail:
         raise InputError(
             f"In {text!r}, only levels or a number of binomial trials may follow the colon."
         )
     return family.replace(**own)
-
-
-def _settings(family: Any) -> set[str]:
-    if family.name == "bernoulli":
-        return set()  # its one trial is not a choice
-    return {field.name for field in dataclasses.fields(family)}
 
 
 def _levels(text: str) -> tuple[Any, ...]:

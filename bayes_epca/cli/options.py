@@ -147,7 +147,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Sides:
+class SideInputs:
     """What new rows must bring if the fit had it."""
 
     row_covariates: Annotated[
@@ -221,7 +221,7 @@ class Job:
 
     file: Path
     reading: Reading
-    sides: Sides
+    sides: SideInputs
     model: Model = Model()
     weights: str | None = None
     column_covariates: Path | None = None

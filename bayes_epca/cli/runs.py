@@ -9,10 +9,10 @@ import typer
 
 import bayes_epca as be
 from bayes_epca.cli import folder
-from bayes_epca.cli.inputs import Inputs, whole_numbers
 from bayes_epca.cli.messages import NOT_CONVERGED, say
 from bayes_epca.cli.model import given, prepare
 from bayes_epca.cli.options import Job, Results
+from bayes_epca.cli.side_inputs import Inputs, whole_numbers
 from bayes_epca.data.table import check_dense, matched, some
 from bayes_epca.errors import InputError
 from bayes_epca.io.source import Source

@@ -10,17 +10,17 @@ import numpyro.distributions as dist
 
 from bayes_epca._jax import Array, precise
 from bayes_epca.core import measure, weights
-from bayes_epca.core.objective import Free, family_at, objective, prior_loss
-from bayes_epca.core.problem import Problem
-from bayes_epca.core.sweep import total
-from bayes_epca.core.terms import Factors, Terms
-from bayes_epca.families.base import Family
+from bayes_epca.core.objective import family_at, objective, prior_loss
+from bayes_epca.core.passes import total
+from bayes_epca.core.problem import Dispersions, Problem
+from bayes_epca.families import Likelihood
 from bayes_epca.priors import components
+from bayes_epca.terms import Parameters, Terms
 
 #: NumPyro keeps its effect handlers on one global stack, so only one thread may trace at a time.
 TRACING = threading.RLock()
-#: The sites that say how to integrate. The mode is a property of the objective, and ignores them.
-MEASURE_SITES = ("epca_measure", "epca_flat_levels")
+#: These sites only define a measure for integration, so a search for the mode leaves them out.
+MEASURE_SITES = ("epca_measure", "epca_flat_effects")
 
 
 def map_model(problem: Problem) -> None:
@@ -31,40 +31,42 @@ def map_model(problem: Problem) -> None:
     """
     problem = jax.tree.map(jnp.asarray, problem)
     (n, d), k = problem.shape, problem.n_components
-    factors = Factors(flat("scores", (n, k)), flat("loadings", (k, d)), *sample_levels(problem))
-    add_objective(problem, factors)
-    if problem.priors.held is not None:
-        penalty = precise(problem.priors.penalty)(problem.terms, problem.row_weight, factors)
+    params = Parameters(
+        flat("scores", (n, k)), flat("loadings", (k, d)), *sample_fixed_effects(problem)
+    )
+    add_objective(problem, params)
+    if problem.priors.plug_in is not None:
+        penalty = precise(problem.priors.penalty)(problem.terms, problem.row_weight, params)
         numpyro.factor("penalty", -penalty)
 
 
 @precise
-def model(problem: Problem, gauge: measure.Gauge | None = None) -> None:
+def model(problem: Problem, form: measure.Parameterisation | None = None) -> None:
     """The model for NUTS: exp(−objective) under the prior of each term.
 
     The deterministic sites `scores` and `loadings` are identified only through their product.
     """
     problem = jax.tree.map(jnp.asarray, problem)
-    n, (column_coef, row_coef) = problem.shape[0], sample_levels(problem)
-    if gauge is None and problem.copies is not None:  # the sampler copies the rows beforehand
+    n, (column_coef, row_coef) = problem.shape[0], sample_fixed_effects(problem)
+    if form is None and problem.copies is not None:  # the sampler copies the rows beforehand
         problem = problem.copied()
         others = flat("row_coef_of_copies", (problem.shape[0] - n, row_coef.shape[1]))
         row_coef = jnp.concatenate([row_coef, others])
-    scores, loadings, columns = _on_frames(problem, gauge)
+    scores, loadings, columns = _on_frames(problem, form)
     numpyro.deterministic("scores", scores[:n])
     numpyro.deterministic("loadings", loadings)
-    factors = Factors(scores, loadings, column_coef, row_coef)
-    priors, setting = problem.priors, problem.setting
-    hyper = flat("hyperparameters", priors.levels.hyper.shape)
-    if gauge is not None:
-        factors, jacobian = gauge.centring.coefficients(problem, factors, hyper)
+    params = Parameters(scores, loadings, column_coef, row_coef)
+    priors, context = problem.priors, problem.context
+    hyper = flat("hyperparameters", priors.fixed_effects.hyper.shape)
+    if form is not None:
+        params, jacobian = form.centring.coefficients(problem, params, hyper)
         numpyro.factor("centring", jacobian)
     if priors.learned:
-        size = components.log_size(priors.grams(setting, factors), priors.sizes(setting))
+        size = components.log_size(priors.grams(context, params), priors.sizes(context))
         numpyro.factor("size", size)
-    free = _complete(problem, factors, hyper, columns, gauge)
+    dispersions = _complete(problem, params, hyper, columns, form)
     if problem.copies is not None and problem.copies.fractional:
-        numpyro.factor("weights", weights.log_fractions(problem, factors, free, hyper))
+        numpyro.factor("weights", weights.log_fractions(problem, params, dispersions, hyper))
 
 
 @precise
@@ -77,40 +79,46 @@ def low_rank(n: int, d: int, k: int) -> tuple[Array, Array]:
 
 @precise
 def observe(problem: Problem, scores: Array, loadings: Array) -> None:
-    """All of `model` but its prior on scores (n, k) and loadings (k, d), which is yours to give.
+    """Everything in `model` but the prior on scores (n, k) and loadings (k, d), which you give.
 
-    It adds the intercepts and other levels, the dispersions, the cells and the conjugate prior.
-    The levels' priors are held at the scales that `prepare` learned.
+    It adds the intercepts and other fixed effects, the dispersions, the cells and the conjugate
+    prior. The priors of the fixed effects keep the scales that `prepare` learned.
     """
     problem = jax.tree.map(jnp.asarray, problem)
-    factors = Factors(scores, loadings, *sample_levels(problem))
-    _complete(problem, factors, problem.priors.levels.hyper, loadings.T[:, :0], None)
+    params = Parameters(scores, loadings, *sample_fixed_effects(problem))
+    _complete(problem, params, problem.priors.fixed_effects.hyper, loadings.T[:, :0], None)
 
 
-def _on_frames(problem: Problem, gauge: measure.Gauge | None) -> tuple[Array, Array, Array]:
+def _on_frames(
+    problem: Problem, form: measure.Parameterisation | None
+) -> tuple[Array, Array, Array]:
     """Scores, loadings, and the column factor that the loadings are built from."""
     (n, d), k = problem.shape, problem.n_components
     rows, columns = flat("row_factor", (n, k)), flat("column_factor", (d, k))
     core = flat("core", (k, k))
     if k:
-        numpyro.factor(MEASURE_SITES[0], measure.log_measure(problem, rows, columns, core, gauge))
-    if gauge is not None:
-        core = measure.effective_core(core, gauge.strong)
+        numpyro.factor(MEASURE_SITES[0], measure.log_measure(problem, rows, columns, core, form))
+    if form is not None:
+        core = measure.effective_core(core, form.strong)
     return *measure.assemble(problem, rows, columns, core), columns
 
 
 def _complete(
-    problem: Problem, factors: Factors, hyper: Array, columns: Array, gauge: measure.Gauge | None
-) -> Free:
-    """Add the levels' prior, the dispersions, which it returns, and the objective."""
-    density = problem.priors.levels.log_density(problem.setting, factors, hyper)
-    numpyro.factor("level_prior" if problem.priors.learned else MEASURE_SITES[1], density)
-    if problem.null_design.size:
-        pin = measure.log_unseen_pin(problem, columns, factors.column_coef, gauge)
-        numpyro.factor("softmax_pin", pin)
-    free = sample_dispersions(problem)
-    add_objective(problem, factors, free)
-    return free
+    problem: Problem,
+    params: Parameters,
+    hyper: Array,
+    columns: Array,
+    form: measure.Parameterisation | None,
+) -> Dispersions:
+    """Add the fixed effects' prior, the objective, and the dispersions, which it returns."""
+    density = problem.priors.fixed_effects.log_density(problem.context, params, hyper)
+    numpyro.factor("effects_prior" if problem.priors.learned else MEASURE_SITES[1], density)
+    if problem.null_space.size:
+        constraint = measure.log_softmax_constraint(problem, columns, params.column_coef, form)
+        numpyro.factor("softmax_constraint", constraint)
+    dispersions = sample_dispersions(problem)
+    add_objective(problem, params, dispersions)
+    return dispersions
 
 
 def flat(name: str, shape: tuple[int, ...]) -> Array:
@@ -120,45 +128,43 @@ def flat(name: str, shape: tuple[int, ...]) -> Array:
     return numpyro.sample(name, dist.ImproperUniform(dist.constraints.real, (), shape))
 
 
-def sample_levels(problem: Problem) -> tuple[Array, Array]:
+def sample_fixed_effects(problem: Problem) -> tuple[Array, Array]:
     """`column_coef` (p, d), the intercepts first, and `row_coef` (n, q), the row effects first."""
-    return (
-        flat("column_coef", problem.baseline.column_coef.shape),
-        flat("row_coef", problem.baseline.row_coef.shape),
-    )
+    null = problem.null_model
+    return flat("column_coef", null.column_coef.shape), flat("row_coef", null.row_coef.shape)
 
 
-def sample_dispersions(problem: Problem) -> Free:
+def sample_dispersions(problem: Problem) -> Dispersions:
     """Each block's unconstrained dispersion under its hyperprior, or None if it has none."""
     sites: list[Array] = []
     for index, block in enumerate(problem.blocks):
         if block.dispersion is None:
             sites.append(None)
             continue
-        sites.append(flat(f"dispersion_{index}", block.dispersion.free.shape))
+        sites.append(flat(f"dispersion_{index}", block.dispersion.unconstrained.shape))
         numpyro.factor(f"hyperprior_{index}", block.dispersion.log_prior(sites[-1]))
     return tuple(sites)
 
 
 @precise
-def add_objective(problem: Problem, factors: Factors, free: Free | None = None) -> None:
+def add_objective(
+    problem: Problem, params: Parameters, dispersions: Dispersions | None = None
+) -> None:
     """Add the likelihood and the conjugate prior: together, minus the EPCA objective.
 
     The cells are the site `X` (`X_0`, `X_1`, … for several families), and the prior is the factor
     `conjugate_prior`. A fused problem adds both as the one factor `objective`.
     """
     if problem.fused:
-        numpyro.factor("objective", -objective(problem, factors, free))
+        numpyro.factor("objective", -objective(problem, params, dispersions))
         return
     prior = 0.0
-    for index, (block, eta) in enumerate(problem.predictors(*factors.sides(problem.terms))):
+    for index, (block, eta) in enumerate(problem.predictors(*params.sides(problem.terms))):
         weight = block.weigh(problem.row_weight[:, None])
-        cells = Cells(family_at(block, free and free[index]), eta, weight)
+        cells = Cells(family_at(block, dispersions and dispersions[index]), eta, weight)
         numpyro.sample("X" if len(problem.blocks) == 1 else f"X_{index}", cells, obs=block.x)
-        prior += total(
-            problem,
-            prior_loss(problem, block, eta) + problem.priors.ceiling_loss(index, eta, block.offset),
-        )
+        ceiling = problem.priors.ceiling_loss(index, eta, block.offset)
+        prior += total(problem, prior_loss(problem, block, eta) + ceiling)
     numpyro.factor("conjugate_prior", -prior)
 
 
@@ -168,7 +174,7 @@ class Cells(dist.Distribution):
     support = dist.constraints.real
     pytree_data_fields = ("family", "eta", "weight")
 
-    def __init__(self, family: Family, eta: Array, weight: Array = 1.0) -> None:
+    def __init__(self, family: Likelihood, eta: Array, weight: Array = 1.0) -> None:
         self.family, self.eta, self.weight = family, eta, weight
         super().__init__(batch_shape=jnp.shape(eta))
 

@@ -1,30 +1,34 @@
 """A problem: the cells, the terms of their predictor, and the priors on those terms."""
 
-import dataclasses
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 
-from bayes_epca._jax import Array, pytree, static
-from bayes_epca.core.data import Block
-from bayes_epca.core.terms import Factors, Terms
-from bayes_epca.families.base import Family
+from bayes_epca._jax import Array, Frozen, pytree, static
+from bayes_epca.core.blocks import Block
+from bayes_epca.families import Likelihood
+from bayes_epca.priors import defaults
+from bayes_epca.priors.fixed_effects import LearnedEffects, PriorContext
 from bayes_epca.priors.joint import Priors
-from bayes_epca.priors.levels import Setting
+from bayes_epca.terms import Parameters, Terms
+
+#: Each block's unconstrained dispersion, or None where the family is used as it stands.
+Dispersions = tuple[Array, ...]
 
 
 @pytree
 class Copies:
-    """The rows that a posterior samples, where a row of weight w stands for ⌈w⌉ rows."""
+    """The rows that a posterior samples. A row of weight w is sampled as ⌈w⌉ copies."""
 
     rows: Array  # the row that each copy repeats. The table's own rows come first.
     fractional: bool = static()  # whether some copy is worth less than a row
 
 
 @pytree
-class Problem:
+class Problem(Frozen):
     """Everything that fixes the objective. An estimator's `prepare` builds one."""
 
     blocks: tuple[Block, ...]
@@ -39,12 +43,16 @@ class Problem:
 
     @classmethod
     def blank(cls, blocks: tuple[Block, ...], weight: Array, terms: Terms) -> Self:
-        """The plain model at ε = 0, with its no-component model not yet fitted."""
+        """The plain model at ε = 0, before its null model is fitted."""
         return cls(blocks, weight, terms, Priors.flat(terms))
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.terms.shape
+
+    @property
+    def cells(self) -> int:
+        return self.shape[0] * self.shape[1]
 
     @property
     def n_components(self) -> int:
@@ -59,8 +67,8 @@ class Problem:
         return self.terms.columns.matrix
 
     @property
-    def null_design(self) -> Array:
-        return self.terms.null_design
+    def null_space(self) -> Array:
+        return self.terms.null_space
 
     @property
     def intercept(self) -> bool:
@@ -75,46 +83,54 @@ class Problem:
         return self.priors.epsilon
 
     @property
-    def baseline(self) -> Factors:
-        return self.priors.baseline
+    def null_model(self) -> Parameters:
+        return self.priors.null_model
 
     @property
-    def setting(self) -> Setting:
-        return Setting(self.terms, self.row_weight, self.baseline)
+    def context(self) -> PriorContext:
+        return PriorContext(self.terms, self.row_weight, self.null_model)
 
     def at_rank(self, rank: int) -> Self:
-        return self.replace(terms=dataclasses.replace(self.terms, n_components=rank))
+        return self.replace(terms=self.terms.replace(n_components=rank))
 
     def with_priors(self, **changes: Any) -> Self:
-        return self.replace(priors=dataclasses.replace(self.priors, **changes))
+        return self.replace(priors=self.priors.replace(**changes))
+
+    def with_vague_priors(self) -> Self:
+        """For a fit of the fixed effects alone. The plain model keeps its flat priors."""
+        if not isinstance(effects := self.priors.fixed_effects, LearnedEffects):
+            return self
+        return self.with_priors(plug_in=defaults.vague(self.terms, effects.units))
 
     def with_terms(self, terms: Terms) -> Self:
         """The same problem with the covariates of `terms`, which differ only in their units."""
-        baseline = terms.from_standard(self.terms.to_standard(self.baseline))
-        return self.replace(terms=terms).at_rank(self.n_components).with_priors(baseline=baseline)
+        null_model = terms.from_standard(self.terms.to_standard(self.null_model))
+        return (
+            self.replace(terms=terms).at_rank(self.n_components).with_priors(null_model=null_model)
+        )
 
     def standardised(self) -> Self:
-        """With centred, scaled covariates, which keep a fit well conditioned."""
+        """The problem with centred and scaled covariates, which keep a fit well conditioned."""
         return self.with_terms(self.terms.standardised())
 
     def copied(self) -> Self:
-        """With each row repeated, and its weight shared among the copies."""
+        """The problem with each weighted row repeated, and its weight shared among the copies."""
         if self.copies is None:
             return self
         rows, xp = self.copies.rows, self.row_weight.__array_namespace__()
         shares = self.row_weight / xp.maximum(xp.ceil(self.row_weight), 1)
-        return self.replace(row_weight=shares).map_rows(lambda array: array[rows])
+        return self.replace(row_weight=shares).take_rows(rows)
 
     @property
-    def families(self) -> tuple[Family, ...]:
+    def families(self) -> tuple[Likelihood, ...]:
         return tuple(block.family for block in self.blocks)
 
     @property
     def observed(self) -> float:
-        """The total weight of the observed cells. A softmax has one fewer than its width."""
+        """The total weight of the observed cells. A softmax counts one less than its width."""
         total = 0.0
         for block in self.blocks:
-            whole = block.weight is None and not block.stored
+            whole = block.weight is None and not block.sparse
             per_row = block.x.shape[1] if whole else block.by_row()[1]
             width = block.family.width
             total += np.sum(self.row_weight * per_row) * (1 - (width > 1) / width)
@@ -123,30 +139,43 @@ class Problem:
     @property
     def observed_share(self) -> float:
         """The share of the cells that are observed, each counted with its weight."""
-        columns = self.shape[1] - self.null_design.shape[1]
+        columns = self.shape[1] - self.null_space.shape[1]
         return self.observed / (float(self.row_weight.sum()) * columns)
 
     @property
-    def parameters(self) -> float:
-        """The dimension of the low-rank part, with a row counted as often as its weight."""
+    def model_df(self) -> float:
+        """The degrees of freedom of the components. A row counts as often as its weight."""
         rows = self.row_weight.sum() - self.row_design.shape[1]
-        columns = self.shape[1] - self.column_design.shape[1] - self.null_design.shape[1]
+        columns = self.shape[1] - self.column_design.shape[1] - self.null_space.shape[1]
         return float(self.n_components * (rows + columns - self.n_components))
 
     @property
-    def spare(self) -> float:
-        """The degrees of freedom left to the noise."""
+    def residual_df(self) -> float:
+        """The degrees of freedom that are left to the noise."""
         (d, q), p = self.column_design.shape, self.row_design.shape[1]
-        levels = p * (d - self.null_design.shape[1]) + q * (self.row_weight.sum() - p)
-        return self.observed - self.parameters - levels
+        fixed = p * (d - self.null_space.shape[1]) + q * (self.row_weight.sum() - p)
+        return self.observed - self.model_df - fixed
 
     @property
     def bounded(self) -> bool:
-        """Whether some η must stay inside a part of the line."""
+        """Whether some family confines η to part of the real line."""
         return any(np.isfinite(family.domain).any() for family in self.families)
 
-    def at_dispersions(self, free: tuple[Array, ...]) -> Self:
-        pairs = zip(self.blocks, free, strict=True)
+    @property
+    def quadratic(self) -> bool:
+        return all(family.quadratic for family in self.families)
+
+    @property
+    def has_common_scale(self) -> bool:
+        """Whether the objective is one squared error with a single scale."""
+        return len(self.blocks) == 1 and self.quadratic and np.size(self.families[0].weight) == 1
+
+    @property
+    def is_pca(self) -> bool:
+        return self.has_common_scale and self.blocks[0].complete
+
+    def at_dispersions(self, dispersions: Dispersions) -> Self:
+        pairs = zip(self.blocks, dispersions, strict=True)
         return self.replace(blocks=tuple(b if u is None else b.at_dispersion(u) for b, u in pairs))
 
     def with_dispersions_of(self, other: "Problem") -> Self:
@@ -158,17 +187,20 @@ class Problem:
         return self.replace(blocks=tuple(blocks))
 
     @property
-    def free(self) -> tuple[Array, ...]:
-        """Each block's unconstrained dispersion, or None if it has none to estimate."""
-        return tuple(block.dispersion and block.dispersion.free for block in self.blocks)
+    def dispersions(self) -> Dispersions:
+        return tuple(block.dispersion and block.dispersion.unconstrained for block in self.blocks)
 
-    def padded(self, factors: Factors) -> Factors:
-        """Rank-0 factors at this problem's rank, so that they suit its compiled programs."""
+    @property
+    def sampled_shapes(self) -> tuple[tuple[int, ...], ...]:
+        """The shapes of what NUTS samples: rows, columns, core, hyperparameters and dispersions."""
+        (n, p), (d, q), k = self.row_design.shape, self.column_design.shape, self.n_components
+        dispersions = ((0, 0) if u is None else u.shape for u in self.dispersions)
+        return (k + q, n), (k + p, d), (k, k), self.priors.fixed_effects.hyper.shape, *dispersions
+
+    def padded(self, params: Parameters) -> Parameters:
+        """Give a null model components of zeros, so that it can reuse this rank's programs."""
         (n, d), k = self.shape, self.n_components
-        return dataclasses.replace(factors, scores=np.zeros((n, k)), loadings=np.zeros((k, d)))
-
-    def replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)
+        return params.replace(scores=np.zeros((n, k)), loadings=np.zeros((k, d)))
 
     def map_rows(self, take: Callable[[Array], Array]) -> Self:
         """Apply `take` to every array that has one entry for each row."""
@@ -179,28 +211,30 @@ class Problem:
             priors=self.priors.map_rows(take),
         )
 
+    def take_rows(self, index: Any) -> Self:
+        return self.map_rows(operator.itemgetter(index))
+
     @property
-    def stored(self) -> bool:
-        return self.blocks[0].stored
+    def sparse(self) -> bool:
+        return self.blocks[0].sparse
 
     @property
     def rows_alike(self) -> bool:
-        """Whether the no-component model is the same in every row."""
+        """Whether the null model is the same in every row."""
         per_row = any(b.offset is not None and len(b.offset) > 1 for b in self.blocks)
-        return (
-            not per_row and self.row_design.shape[1] + self.column_design.shape[1] == self.intercept
-        )
+        effects = self.row_design.shape[1] + self.column_design.shape[1]
+        return not per_row and effects == self.intercept
 
     def fetched(self) -> Self:
-        """Inside compiled code: these rows with dense cells."""
+        """Inside compiled code, read any sparse cells of these rows into dense arrays."""
         return self.replace(blocks=tuple(block.fetched() for block in self.blocks))
 
-    def part(self, block: Block, per_column: Array) -> Array:
+    def block_part(self, block: Block, per_column: Array) -> Array:
         """A block's share of an array whose first axis runs over all d columns."""
         return per_column if len(self.blocks) == 1 else per_column[block.columns]
 
-    def whole(self, parts: list[Array], axis: int = 0) -> Array:
-        """The inverse of `part`: join the blocks' arrays, in the table's column order."""
+    def join_blocks(self, parts: list[Array], axis: int = 0) -> Array:
+        """The inverse of `block_part`: join the blocks' arrays, in the table's column order."""
         if len(parts) == 1:
             return parts[0]
         xp: Any = np if isinstance(parts[0], np.ndarray) else jnp
@@ -215,10 +249,10 @@ class Problem:
             eta = left.astype(dtype) @ own.astype(dtype).mT
             yield block, eta if block.offset is None else eta + block.offset
 
-    def baseline_predictor(self, block: Block) -> Array:
-        """η under the no-component model: (n, m), or (1, m) if all rows are alike."""
-        left, right = (side.astype(block.x.dtype) for side in self.baseline.sides(self.terms))
-        right = self.part(block, right)
+    def null_predictor(self, block: Block) -> Array:
+        """η under the null model, of shape (n, m), or (1, m) if all rows are alike."""
+        left, right = (side.astype(block.x.dtype) for side in self.null_model.sides(self.terms))
+        right = self.block_part(block, right)
         if left.shape[1] == self.intercept:
             eta = right.sum(axis=1)[None, :]
         elif left.shape[1] <= 3:
@@ -234,4 +268,4 @@ class Problem:
         """The value of the imaginary observations."""
         if block.mu0 is not None:
             return block.mu0 * block.family.limits()[1] if block.family.width > 1 else block.mu0
-        return block.family.expected(self.baseline_predictor(block))
+        return block.family.expected(self.null_predictor(block))

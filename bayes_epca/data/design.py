@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_epca.core.terms import Regressors
 from bayes_epca.data import levels
 from bayes_epca.data.table import Table, from_polars, is_polars, matched, show, some
 from bayes_epca.errors import InputError, ModelWarning
+from bayes_epca.terms import Regressors
 from bayes_epca.wording import either, routing
 
 #: An integer covariate with at most this many values, each repeated, may be a set of codes.

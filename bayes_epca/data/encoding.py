@@ -6,23 +6,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_epca.core.data import Block
-from bayes_epca.core.problem import Problem
-from bayes_epca.core.terms import Terms
+from bayes_epca.core import Block, Problem
 from bayes_epca.data import offsets
 from bayes_epca.data.design import Design, infer_design
-from bayes_epca.data.inputs import annotation
+from bayes_epca.data.inputs import side_input
 from bayes_epca.data.schema import Group, Schema, check_support, infer_schema
 from bayes_epca.data.sparse import SparseTable
-from bayes_epca.data.sparse_blocks import stored_cells, with_digest
+from bayes_epca.data.sparse_blocks import sparse_cells, with_statistics
 from bayes_epca.data.table import Table, cell_array, check_dense, matched, some
 from bayes_epca.errors import InputError
-from bayes_epca.families import Binomial, Family, Multinomial
+from bayes_epca.families import Likelihood
+from bayes_epca.terms import Terms
 from bayes_epca.wording import option, routing
 
 
 @dataclass(frozen=True)
-class Sides:
+class RowMetadata:
     """The inputs that go with a table's rows."""
 
     sample_weight: Any = None
@@ -32,13 +31,13 @@ class Sides:
     trials: Any = None
 
     @classmethod
-    def of(cls, X: Any, given: dict[str, Any]) -> "Sides":
+    def of(cls, X: Any, given: dict[str, Any]) -> "RowMetadata":
         """From keywords, with any names of an AnnData's `obs` columns replaced by their values."""
         if unknown := given.keys() - (known := vars(cls()).keys()):
             raise InputError(
                 f"This takes no {some(sorted(unknown))}. The inputs for rows are {some(known)}."
             )
-        return cls(**{name: annotation(X, "obs", side) for name, side in given.items()})
+        return cls(**{name: side_input(X, "obs", side) for name, side in given.items()})
 
 
 @dataclass(frozen=True)
@@ -55,12 +54,12 @@ class Encoding:
     named_rows: bool = False
 
 
-def weights(table: Table, sides: Sides) -> tuple[np.ndarray, np.ndarray | None]:
+def weights(table: Table, metadata: RowMetadata) -> tuple[np.ndarray, np.ndarray | None]:
     """Row weights (n,), and cell weights (n or 1, d or 1) or None."""
     n = len(table.rows)
     found = []
     for keyword in ("sample_weight", "cell_weight"):
-        given, name = getattr(sides, keyword), option(keyword)
+        given, name = getattr(metadata, keyword), option(keyword)
         values = None if given is None else cell_array(given, table, name)
         if values is not None and (values < 0).any():
             cell = table.cell(*np.argwhere(values < 0)[0])
@@ -75,9 +74,9 @@ def weights(table: Table, sides: Sides) -> tuple[np.ndarray, np.ndarray | None]:
     return rows, by_cell
 
 
-def build(
+def encode_table(
     table: Table,
-    sides: Sides,
+    metadata: RowMetadata,
     column_covariates: Any,
     *,
     family: Any,
@@ -86,27 +85,29 @@ def build(
     row_effect: bool,
     mu0: Any,
 ) -> tuple[Encoding, Problem]:
-    """The problem at rank 0 and ε = 0, with its no-component model not yet fitted."""
-    row_weight, cell_weight = weights(table, sides)
+    """The problem at rank 0 and ε = 0, before its null model is fitted."""
+    row_weight, cell_weight = weights(table, metadata)
     both = row_weight[:, None] if cell_weight is None else row_weight[:, None] * cell_weight
     schema = infer_schema(table, family, standardize, intercept, np.broadcast_to(both, table.shape))
     source = schema.source
     blocks = [
-        with_digest(_block(schema, group, group.family, table, sides, cell_weight), row_weight)
+        with_statistics(
+            _block(schema, group, group.family, table, metadata, cell_weight), row_weight
+        )
         for group in schema.groups
     ]
     if not any(block.by_column(row_weight)[1].any() for block in blocks):
         raise InputError("Every cell is missing or has weight 0, so there is nothing to fit.")
     blocks = [_with_mu0(schema, with_dispersion(b, row_weight), mu0) for b in blocks]
 
-    null = _null_design(blocks, len(source))
+    null = _null_space(blocks, len(source))
     # A softmax already ignores a shift of the whole row.
     row_effect = row_effect and not all(block.family.width > 1 for block in blocks)
     rows = (table.rows, table.named_rows, option("row_covariates"))
     columns = (table.columns, table.named_columns, option("column_covariates"))
-    by_row = infer_design(sides.row_covariates, *rows, intercept, row_weight)
+    by_row = infer_design(metadata.row_covariates, *rows, intercept, row_weight)
     by_column = infer_design(column_covariates, *columns, row_effect, np.ones(len(table.columns)))
-    row_design = by_row.matrix(sides.row_covariates, *rows)
+    row_design = by_row.matrix(metadata.row_covariates, *rows)
     column_design = by_column.matrix(column_covariates, *columns)[source]
     together = np.hstack([column_design, null])
     if column_design.size and null.size and np.linalg.matrix_rank(together) < together.shape[1]:
@@ -121,37 +122,38 @@ def build(
     )
     problem = Problem.blank(tuple(blocks), row_weight, terms)
     row_sums = tuple(
-        table.row_sums(group.sources)[:, None]
-        if isinstance(group.family, Multinomial) and group.family.total
-        else None
+        table.row_sums(group.sources)[:, None] if group.family.total else None
         for group in schema.groups
     )
     return Encoding(schema, table.rows, by_row, by_column, row_sums, table.named_rows), problem
 
 
-def new_rows(
-    encoding: Encoding, fitted: Problem, table: Table, sides: Sides, same_rows: bool = False
+def encode_new_rows(
+    encoding: Encoding,
+    fitted: Problem,
+    table: Table,
+    metadata: RowMetadata,
+    same_rows: bool = False,
 ) -> Problem:
-    """A fitted problem with its rows replaced. Their no-component effects are still 0."""
+    """A fitted problem with its rows replaced. Their effects in the null model are still 0."""
     old = fitted.blocks[0].offset
-    if sides.offset is not None and old is None:
+    if metadata.offset is not None and old is None:
         raise InputError("The fit had no offset, so new rows cannot have one.")
-    if sides.offset is None and old is not None and len(old) > 1:
+    if metadata.offset is None and old is not None and len(old) > 1:
         raise InputError(_pass_own("an offset", "offset"))
-    row_weight, cell_weight = weights(table, sides)
+    row_weight, cell_weight = weights(table, metadata)
     blocks = []
     for group, block in zip(encoding.schema.groups, fitted.blocks, strict=True):
-        family = (
-            block.family if same_rows else _with_trials(block.family, group, table, sides.trials)
+        family = block.family
+        family = family if same_rows else _with_trials(family, group, table, metadata.trials)
+        new = _block(encoding.schema, group, family, table, metadata, cell_weight)
+        offset = block.offset if metadata.offset is None else new.offset
+        new = new.replace(
+            offset=offset, mu0=block.mu0, anchor=block.anchor, dispersion=block.dispersion
         )
-        new = _block(encoding.schema, group, family, table, sides, cell_weight)
-        offset = block.offset if sides.offset is None else new.offset
-        new = block.replace(
-            family=new.family, x=new.x, weight=new.weight, offset=offset, digest=None
-        )
-        blocks.append(with_digest(new, row_weight) if same_rows else new)
+        blocks.append(with_statistics(new, row_weight) if same_rows else new)
     n, rows = len(table.rows), (table.rows, table.named_rows, option("row_covariates"))
-    terms = fitted.terms.with_rows(encoding.row_design.matrix(sides.row_covariates, *rows))
+    terms = fitted.terms.with_rows(encoding.row_design.matrix(metadata.row_covariates, *rows))
     priors = fitted.priors.map_rows(lambda array: np.zeros((n, *array.shape[1:])))
     return Problem(tuple(blocks), row_weight, terms, priors).with_priors(ceilings=())
 
@@ -163,24 +165,28 @@ def _pass_own(what: str, keyword: str) -> str:
 
 def densified(problem: Problem, what: str, remedy: str = "Use fewer rows or columns") -> Problem:
     """The problem with dense cells, if they fit in memory."""
-    if not problem.stored:
+    if not problem.sparse:
         return problem
     check_dense(problem.shape, what, remedy)
-    return problem.map_rows(lambda array: array[:])
+    return problem.take_rows(slice(None))
 
 
-def _with_trials(family: Family, group: Group, table: Table, trials: Any) -> Family:
-    if not isinstance(family, Binomial) or np.ndim(family.trials) < 2:
+def _with_trials(family: Likelihood, group: Group, table: Table, trials: Any) -> Likelihood:
+    if family.compositional or np.ndim(family.trials) < 2:
         return family
     if trials is None:
         raise InputError(_pass_own("trials", "trials"))
     cells = np.broadcast_to(cell_array(trials, table, option("trials")), table.shape)
-    cells = cells[:, group.sources]
-    return family.replace(trials=cells).bind(cells)
+    return family.replace(trials=cells[:, group.sources]).bind(cells[:, group.sources])
 
 
 def _block(
-    schema: Schema, group: Group, family: Family, table: Table, sides: Sides, cell_weight: Any
+    schema: Schema,
+    group: Group,
+    family: Likelihood,
+    table: Table,
+    metadata: RowMetadata,
+    cell_weight: Any,
 ) -> Block:
     columns = schema.positions(group)
     sources = schema.source[columns]
@@ -189,31 +195,29 @@ def _block(
         return cells if cells is None or cells.shape[1] == 1 else cells[:, sources]
 
     weight = own(cell_weight)
-    if weight is not None and isinstance(family, Multinomial) and np.ptp(weight, axis=1).any():
+    if weight is not None and family.compositional and np.ptp(weight, axis=1).any():
         raise InputError(
             "A multinomial row is one observation, so its cells need equal cell_weight. Use NaN to "
             "leave a cell out."
         )
     offset = None
-    if sides.offset is not None:
-        offset = own(cell_array(sides.offset, table, option("offset"), log=True))
+    if metadata.offset is not None:
+        offset = own(cell_array(metadata.offset, table, option("offset"), log=True))
         offset, effort = offsets.checked(offset, table, group)
         # A part of a composition whose share is nil is already left out.
-        if effort is not None and not isinstance(family, Multinomial):
+        if effort is not None and not family.compositional:
             weight = effort * (1.0 if weight is None else weight)
     unit = schema.scale[columns] if np.any(schema.scale[columns] != 1) else None
     offset = offset if offset is None or unit is None else offset / unit
-    block = Block(
-        family, columns, None, weight, offset, log_unit=None if unit is None else np.log(unit)
-    )
+    log_unit = None if unit is None else np.log(unit)
+    block = Block(family, columns, None, weight, offset, log_unit=log_unit)
     if isinstance(table, SparseTable):
-        if isinstance(family, Multinomial):
-            family = family.replace(row_totals=None, present=None)
-        x = stored_cells(schema, group, family, table, weight is not None)
+        family = family.map_rows(lambda _: None) if family.compositional else family
+        x = sparse_cells(schema, group, family, table, weight is not None)
         return block.replace(family=family, x=x)
     cells = schema.encode(table, group)
     check_support(table, group, family, cells)
-    return block.replace(x=cells).met()
+    return block.replace(x=cells).masked()
 
 
 def with_dispersion(block: Block, row_weight: np.ndarray) -> Block:
@@ -222,12 +226,12 @@ def with_dispersion(block: Block, row_weight: np.ndarray) -> Block:
         return block
     summary, weight = block.by_column(row_weight)
     dispersion = family.free_dispersion(summary.x, weight)
-    block = block.replace(dispersion=dispersion).at_dispersion(dispersion.free)
-    return block if dispersion.free.size else block.replace(dispersion=None)
+    block = block.replace(dispersion=dispersion).at_dispersion(dispersion.unconstrained)
+    return block if dispersion.unconstrained.size else block.replace(dispersion=None)
 
 
 def with_first_guess(block: Block, row_weight: np.ndarray) -> Block:
-    """With any estimated dispersion guessed again from the cells, as before a fit."""
+    """The block with any estimated dispersion guessed afresh from its cells, as before a fit."""
     if block.dispersion is None:
         return block
     unset = block.family.replace(**{str(block.family.dispersion): None})
@@ -256,7 +260,7 @@ def _with_mu0(schema: Schema, block: Block, mu0: Any) -> Block:
     return block.replace(mu0=own)
 
 
-def _null_design(blocks: list[Block], d: int) -> np.ndarray:
+def _null_space(blocks: list[Block], d: int) -> np.ndarray:
     groups = [
         members
         for block in blocks

@@ -44,7 +44,7 @@ def is_anndata(X: Any) -> bool:
     return hasattr(X, "obs_names") and hasattr(X, "layers")
 
 
-def annotation(X: Any, axis: str, side: Any) -> Any:
+def side_input(X: Any, axis: str, side: Any) -> Any:
     """A side input, or for an AnnData the columns of its "obs" or "var" that the input names."""
     names = [side] if isinstance(side, str) else side
     named = isinstance(names, list | tuple) and names and all(isinstance(x, str) for x in names)

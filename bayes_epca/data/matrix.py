@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,19 +10,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from bayes_epca.chunks import sparse_row_chunks
 from bayes_epca.data.on_disk import OnDisk, is_by_rows
 from bayes_epca.data.table import some
 from bayes_epca.errors import InputError
 from bayes_epca.wording import option
-
-#: A table is read in parts of about this many stored cells.
-PART = 1 << 20
-
-
-def row_parts(matrix: Any) -> Iterator[slice]:
-    edges = np.searchsorted(matrix.indptr, np.arange(PART, matrix.nnz, PART))
-    edges = np.unique([0, *np.minimum(edges, matrix.shape[0]), matrix.shape[0]])
-    return map(slice, edges[:-1].tolist(), edges[1:].tolist())
 
 
 @dataclass(frozen=True)
@@ -88,7 +80,7 @@ class Matrix:
         """Some columns, in memory."""
         values = self.values
         if isinstance(values, OnDisk):
-            parts = [values[rows][:, positions] for rows in row_parts(values)]
+            parts = [values[rows][:, positions] for rows in sparse_row_chunks(values)]
             values = scipy.sparse.vstack(parts, "csr")
         else:
             values = values[:, positions]

@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_epca.core.problem import Problem
-from bayes_epca.core.terms import Factors
+from bayes_epca.core import Parameters, Problem
 from bayes_epca.data.encoding import densified, with_first_guess
 from bayes_epca.data.table import Table, matched
 from bayes_epca.errors import InputError
-from bayes_epca.inference import exact
 
 
 @dataclass(frozen=True)
@@ -26,16 +24,20 @@ class Metric:
     columns: np.ndarray | None
 
     def whiten(self, problem: Problem, refit_scale: bool = False) -> Problem:
+        """The problem in the coordinates where both metrics are the identity."""
         (block, *_), n = problem.blocks, problem.shape[0]
         weighted = self.rows is not None and np.any(problem.row_weight != 1)
-        if problem.stored:
+        if problem.sparse:
             return self.whiten(densified(problem, "A table under a metric"), refit_scale)
-        if not exact.applies(problem) or block.mu0 is not None or weighted:
+        if not problem.is_pca or block.mu0 is not None or weighted:
             raise InputError(
                 "A metric mixes the cells, so it needs family='gaussian', mu0='auto', no missing "
                 "cells and no cell weights. Impute first, and put row weights into row_metric."
             )
-        x = _right(_left(self.rows, exact.target(problem)), self.columns)
+        x = _right(
+            _left(self.rows, block.x if block.offset is None else block.x - block.offset),
+            self.columns,
+        )
         block = block.replace(x=x, offset=None)
         block = with_first_guess(block, np.ones(n)) if refit_scale else block
         rows, columns = (
@@ -44,19 +46,19 @@ class Metric:
         )
         terms = dataclasses.replace(problem.terms, rows=rows, columns=columns)
         whitened = problem.replace(blocks=(block,), terms=terms)
-        return whitened.with_priors(baseline=self.forward(problem.baseline))
+        return whitened.with_priors(null_model=self.forward(problem.null_model))
 
-    def forward(self, factors: Factors) -> Factors:
-        return Factors(
-            _left(self.rows, factors.scores),
-            _right(factors.loadings, self.columns),
-            _right(factors.column_coef, self.columns),
-            _left(self.rows, factors.row_coef),
+    def forward(self, params: Parameters) -> Parameters:
+        return Parameters(
+            _left(self.rows, params.scores),
+            _right(params.loadings, self.columns),
+            _right(params.column_coef, self.columns),
+            _left(self.rows, params.row_coef),
         )
 
-    def backward(self, factors: Factors) -> Factors:
+    def backward(self, params: Parameters) -> Parameters:
         rows, columns = (x if x is None else np.linalg.inv(x) for x in (self.rows, self.columns))
-        return Metric(rows, columns).forward(factors)
+        return Metric(rows, columns).forward(params)
 
 
 def _left(root: np.ndarray | None, matrix: np.ndarray) -> np.ndarray:

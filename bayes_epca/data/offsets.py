@@ -5,7 +5,6 @@ import numpy as np
 from bayes_epca.data.schema import Group
 from bayes_epca.data.table import Table, show
 from bayes_epca.errors import InputError
-from bayes_epca.families import Binomial, Multinomial
 from bayes_epca.wording import option
 
 #: No effort or library size has a log above this.
@@ -15,7 +14,7 @@ NIL = 30
 
 
 def checked(offset: np.ndarray, table: Table, group: Group) -> tuple[np.ndarray, np.ndarray | None]:
-    """A group's (n or 1, m or 1) offset made finite, and where it had effort, or None if in all."""
+    """A group's offset made finite, and a mask of the cells with some effort, or None for all."""
     family, name = group.family, option("offset")
 
     def where(mask: np.ndarray) -> str:
@@ -31,13 +30,13 @@ def checked(offset: np.ndarray, table: Table, group: Group) -> tuple[np.ndarray,
     effort = np.isfinite(offset)
     if effort.all():
         return offset, None
-    if not (family.log_counts or isinstance(family, Binomial | Multinomial)):
+    if not (family.log_counts or (family.trials is not None and not family.one_hot)):
         raise InputError(
             f"{name} is {where(~effort)}, which only a count on a log or logit scale can have. "
             "Give a finite offset, and leave the cell empty if it is missing."
         )
     everywhere = np.broadcast_to(effort, (table.shape[0], len(group.sources)))
-    for rows, columns, values in table.stored(group.sources):
+    for rows, columns, values in table.nonzeros(group.sources):
         if (bad := np.flatnonzero((values > 0) & ~everywhere[rows, columns])).size:
             cell = table.cell(rows[bad[0]], group.sources[columns[bad[0]]])
             raise InputError(

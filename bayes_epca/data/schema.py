@@ -15,7 +15,7 @@ from bayes_epca import families
 from bayes_epca.data import levels
 from bayes_epca.data.table import Table, matched, show, some
 from bayes_epca.errors import InputError
-from bayes_epca.families import Binomial, Categorical, Family, Gaussian, Multinomial, Ordinal
+from bayes_epca.families import Likelihood
 from bayes_epca.families.moments import column_means, column_variances
 from bayes_epca.wording import either, make_missing, option
 
@@ -24,7 +24,7 @@ from bayes_epca.wording import either, make_missing, option
 class Group:
     """The table's columns that form one block of the model."""
 
-    family: Family
+    family: Likelihood
     sources: np.ndarray  # positions in the table
     levels: tuple[tuple[Any, ...], ...] = ()  # for each source, if the family has levels
 
@@ -43,7 +43,7 @@ class Schema:
         """For each model column, the table column that it comes from."""
         widths = np.ones(len(self.columns), dtype=int)
         for group in self.groups:
-            if isinstance(group.family, Categorical):
+            if group.family.one_hot:
                 widths[group.sources] = group.family.width
         return np.repeat(np.arange(len(widths)), widths)
 
@@ -57,7 +57,7 @@ class Schema:
         expanded = {
             source: [f"{self.columns[source]}={level}" for level in own]
             for group in self.groups
-            if isinstance(group.family, Categorical)
+            if group.family.one_hot
             for source, own in zip(group.sources, group.levels, strict=True)
         }
         if not expanded:
@@ -69,15 +69,12 @@ class Schema:
     def conform(self, table: Table, estimator: str) -> Table:
         """New rows with their columns in the fitted order."""
         if self.named and table.named_columns and not table.columns.equals(self.columns):
-            absent, extra = (
-                self.columns.difference(table.columns),
-                table.columns.difference(self.columns),
-            )
+            absent = self.columns.difference(table.columns)
+            extra = table.columns.difference(self.columns)
             if (
                 len(absent)
                 or len(extra)
-                or not table.columns.is_unique
-                or not self.columns.is_unique
+                or not (table.columns.is_unique and self.columns.is_unique)
             ):
                 raise InputError(
                     "The feature names should match those that were passed during fit. "
@@ -93,11 +90,11 @@ class Schema:
         return table
 
     def encode(self, table: Table, group: Group) -> np.ndarray:
-        """(n, m): a group's model columns, with NaN for a missing cell."""
+        """A group's cells as the model's columns, with NaN for a missing cell."""
         if group.levels:
             pairs = zip(group.sources, group.levels, strict=True)
             x = np.column_stack([levels.codes(table, *pair) for pair in pairs])
-            if isinstance(group.family, Categorical):
+            if group.family.one_hot:
                 chosen = x[:, :, None] == np.arange(group.family.width)
                 return np.where(np.isnan(x)[:, :, None], np.nan, chosen).reshape(len(x), -1)
             return x
@@ -106,17 +103,19 @@ class Schema:
         changed = self.shift[at].any() or np.any(self.scale[at] != 1)
         return (x - self.shift[at]) / self.scale[at] if changed else x
 
-    def expected(self, group: Group, family: Family, eta: np.ndarray, at: Any = None) -> np.ndarray:
+    def expected(
+        self, group: Group, family: Likelihood, eta: np.ndarray, at: Any = None
+    ) -> np.ndarray:
         """The cells' means at (…, m) predictors, in the table's own units."""
-        if isinstance(family, Ordinal) and not any(isinstance(x, str) for x in group.levels[0]):
+        if family.ordered and not any(isinstance(x, str) for x in group.levels[0]):
             values = np.array(group.levels[0], dtype=float)
             if np.any(np.diff(values, 2)):
                 return family.mean_of(values, eta)
         return self.means(group, eta if family.quadratic else family.mean(eta), at)
 
     def means(self, group: Group, modelled: np.ndarray, at: Any = None) -> np.ndarray:
-        """Modelled values or means, (…, m), in the table's own units. `at` are their columns."""
-        if isinstance(group.family, Ordinal):
+        """Convert modelled values to the table's own units. `at` may give their columns."""
+        if group.family.ordered:
             own = group.levels[0]
             if any(isinstance(level, str) for level in own):
                 return modelled
@@ -126,8 +125,8 @@ class Schema:
         return self.shift[at] + self.scale[at] * modelled if changed else modelled
 
 
-def check_support(table: Table, group: Group, family: Family, x: np.ndarray) -> None:
-    if isinstance(family, Gaussian):
+def check_support(table: Table, group: Group, family: Likelihood, x: np.ndarray) -> None:
+    if family.quadratic and family.location_scale:
         return  # the table has already refused infinities
     outside = ~family.admits(x)
     if not outside.any() or not (outside := outside & ~np.isnan(x)).any():
@@ -174,25 +173,21 @@ def infer_schema(
     )
     schema = Schema(table.columns, table.named_columns, groups, np.zeros(0), np.ones(0))
     shift, scale = np.zeros(len(schema.source)), np.ones(len(schema.source))
-    if standardize and not any(isinstance(group.family, Gaussian) for group in groups):
+    if standardize and not any(group.family.location_scale for group in groups):
         raise InputError(
             f"{option('standardize')} applies to Gaussian columns, and there are none. Leave it "
             "out."
         )
     bound = []
     for group in groups:
-        member = group.family
         x = np.zeros((1, len(group.sources))) if group.levels else table.outline(group.sources)
-        member = member.bind(x)
-        if isinstance(member, Gaussian):
-            if member.per_column is None:
-                member = member.replace(per_column=mixed)
-            if standardize or mixed:
-                at = schema.positions(group)
-                mean, scale[at] = _moments(*table.moments(group.sources, weight))
-                shift[at] = mean * centre
-                if member.scale is not None and not standardize:
-                    member = member.replace(scale=member.scale / scale[at])
+        member = group.family.bind(x)
+        at = schema.positions(group)
+        if member.location_scale and (standardize or mixed):
+            mean, scale[at] = _moments(*table.moments(group.sources, weight))
+            shift[at] = mean * centre
+        # A scale that is given is in the table's units, unless standardising was asked for.
+        member = member.standardised(scale[at] if mixed and not standardize else 1.0, mixed)
         bound.append(dataclasses.replace(group, family=member))
     return dataclasses.replace(schema, groups=tuple(bound), shift=shift, scale=scale)
 
@@ -204,7 +199,7 @@ def _moments(x: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return mean, np.where(spread > 1e-14 * np.abs(mean), spread, 1.0)
 
 
-def _assign(table: Table, family: Any) -> list[tuple[Family, np.ndarray]]:
+def _assign(table: Table, family: Any) -> list[tuple[Likelihood, np.ndarray]]:
     if not isinstance(family, Mapping):
         return [(families.resolve(family), np.arange(len(table.columns)))]
     unknown = [name for name in family if name not in table.columns]
@@ -214,23 +209,23 @@ def _assign(table: Table, family: Any) -> list[tuple[Family, np.ndarray]]:
             f"The family mapping must name each column. It lacks: {some(absent) or 'none'}. "
             f"Not in the table: {some(unknown) or 'none'}."
         )
-    found: dict[Any, tuple[Family, list[int]]] = {}
+    found: dict[Any, tuple[Likelihood, list[int]]] = {}
     for position, name in enumerate(table.columns):
         member = families.resolve(family[name])
-        if isinstance(member, Binomial) and np.shape(member.trials) == (len(table.rows),):
+        if np.shape(member.trials) == (len(table.rows),):
             member = member.replace(trials=pd.DataFrame(member.trials))
         plain = all(isinstance(value, Hashable) for value in vars(member).values())
         # Columns share a composition only if they share its object or its name.
-        own = isinstance(family[name], Multinomial) or not plain
+        own = (member.compositional and member is family[name]) or not plain
         found.setdefault(id(family[name]) if own else member, (member, []))[1].append(position)
     return [(member, np.array(positions)) for member, positions in found.values()]
 
 
-def _by_label(table: Table, family: Family, sources: np.ndarray) -> Family:
+def _by_label(table: Table, family: Likelihood, sources: np.ndarray) -> Likelihood:
     """The family with its pandas parameters in the order of the table's rows and columns."""
     columns = table.columns[sources], table.named_columns
     for name, value in vars(family).items():
-        if isinstance(value, pd.DataFrame) and isinstance(family, Binomial):
+        if isinstance(value, pd.DataFrame) and name == "trials":
             value = matched(value, table.rows, table.named_rows, name)
             value = matched(value, *columns, name, axis=1) if value.shape[1] > 1 else value
         elif isinstance(value, pd.Series | pd.DataFrame):
@@ -241,22 +236,23 @@ def _by_label(table: Table, family: Family, sources: np.ndarray) -> Family:
     return family
 
 
-def _split_by_levels(table: Table, family: Family, sources: np.ndarray) -> list[Group]:
+def _split_by_levels(table: Table, family: Likelihood, sources: np.ndarray) -> list[Group]:
     """Ordinal columns share a block if they share a scale, and categorical ones a width."""
-    if not isinstance(family, Ordinal | Categorical):
+    if not family.ordered and not family.one_hot:
         return [Group(family, sources)]
-    ordinal = isinstance(family, Ordinal)
-    find = levels.stated_order if ordinal else levels.categorical_levels
+    find = levels.stated_order if family.ordered else levels.categorical_levels
     values = table.distinct(sources) if family.levels is None else table
     own = [find(values, j) if family.levels is None else family.levels for j in sources]
     unstated = sources[[found is None for found in own]]
-    scale = levels.shared_scale(table.witnesses(unstated), unstated) if unstated.size else ()
+    scale = (
+        levels.shared_scale(table.rows_with_each_value(unstated), unstated) if unstated.size else ()
+    )
     blocks: dict[Any, dict[int, tuple[Any, ...]]] = {}
     for source, found in zip(sources, own, strict=True):
         found = levels.checked(
             scale if found is None else found, family.name, table.columns[source]
         )
-        blocks.setdefault(found if ordinal else len(found), {})[source] = found
+        blocks.setdefault(found if family.ordered else len(found), {})[source] = found
     return [
         Group(family.replace(levels=lists[0]), np.array(list(block)), lists)
         for block in blocks.values()

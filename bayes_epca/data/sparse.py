@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayes_epca.core.stored import Fold
-from bayes_epca.data.matrix import row_parts
+from bayes_epca.chunks import sparse_row_chunks
+from bayes_epca.core.sparse_cells import Fold
 from bayes_epca.data.table import Table, check_dense
 
 #: More different values than any family has levels.
@@ -58,15 +58,17 @@ class SparseTable(Table):
         at = self.order[positions]
         return None if np.array_equal(at, np.arange(self.matrix.shape[1])) else at
 
-    def stored(self, positions: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        for rows in row_parts(self.matrix):
+    def nonzeros(
+        self, positions: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        for rows in sparse_row_chunks(self.matrix):
             part = read_rows(self.matrix, rows, self.located(positions))
             yield part.row + rows.start, part.col, part.data.astype(float)
 
-    def witnesses(self, positions: np.ndarray) -> Table:
+    def rows_with_each_value(self, positions: np.ndarray) -> Table:
         first: dict[float, int] = {}
         lengths = np.zeros(len(self.rows))
-        for rows, _, values in self.stored(positions):
+        for rows, _, values in self.nonzeros(positions):
             np.add.at(lengths, rows, 1)
             seen = np.flatnonzero(~np.isnan(values))
             found, at = np.unique(values[seen], return_index=True)
@@ -78,7 +80,7 @@ class SparseTable(Table):
     def distinct(self, positions: np.ndarray) -> Table:
         """A table in which each of some columns holds its different values, and NaN below them."""
         pairs, counts = np.zeros(0, complex), np.zeros(len(positions))
-        for _, columns, values in self.stored(positions):
+        for _, columns, values in self.nonzeros(positions):
             np.add.at(counts, columns, 1)
             pairs = np.union1d(pairs, (columns + 1j * values)[~np.isnan(values)])
         pairs = np.union1d(pairs, np.flatnonzero(counts < len(self.rows)))
@@ -90,7 +92,7 @@ class SparseTable(Table):
 
     def row_sums(self, positions: np.ndarray) -> np.ndarray:
         sums = np.zeros(len(self.rows))
-        for rows, _, values in self.stored(positions):
+        for rows, _, values in self.nonzeros(positions):
             np.add.at(sums, rows, np.nan_to_num(values))
         return sums
 
@@ -100,7 +102,7 @@ class SparseTable(Table):
 
     def moments(self, positions: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         count, sums = weight.sum(axis=0)[positions], np.zeros((2, len(positions)))
-        for rows, columns, values in self.stored(positions):
+        for rows, columns, values in self.nonzeros(positions):
             own, missing = weight[rows, positions[columns]], np.isnan(values)
             count = count - np.bincount(columns, own * missing, len(positions))
             for power in (1, 2):

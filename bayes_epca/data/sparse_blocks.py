@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from bayes_epca.core.data import Block, Digest
-from bayes_epca.core.stored import Fold, Stored
-from bayes_epca.data.matrix import row_parts
+from bayes_epca.chunks import sparse_row_chunks
+from bayes_epca.core import Block
+from bayes_epca.core.blocks import SufficientStatistics
+from bayes_epca.core.sparse_cells import Fold, SparseCells
 from bayes_epca.data.schema import Group, Schema, check_support
 from bayes_epca.data.sparse import SparseTable, read_rows, two_points
 from bayes_epca.errors import InputError
-from bayes_epca.families import Binomial, Categorical, Family, Multinomial, Ordinal
+from bayes_epca.families import Likelihood
 
 
 @dataclass(frozen=True, eq=False)
-class Recoded(Stored):
+class RecodedCells(SparseCells):
     """Some columns of a sparse matrix, which become model columns as they are read."""
 
     matrix: Any
@@ -26,7 +27,7 @@ class Recoded(Stored):
     scale: np.ndarray
     levels: np.ndarray | None  # (sources, levels)
     one_hot: bool
-    gaps: bool
+    has_missing: bool
     hidden: Fold | None
 
     def __post_init__(self) -> None:
@@ -52,8 +53,8 @@ class Recoded(Stored):
         first = part.row.astype(np.int64) * self.shape[1] + part.col * values.shape[1]
         return (first[:, None] + np.arange(values.shape[1])).ravel(), values.ravel()
 
-    def departures(self) -> Iterator[tuple[slice, Any]]:
-        for rows in row_parts(self.matrix):
+    def sparse_chunks(self) -> Iterator[tuple[slice, Any]]:
+        for rows in sparse_row_chunks(self.matrix):
             part = read_rows(self.matrix, rows, self.columns)
             values = part.data / self.scale[part.col]
             yield rows, scipy.sparse.coo_array((values, part.coords), part.shape)
@@ -64,30 +65,33 @@ class Recoded(Stored):
         return min(most, size * self.shape[1])
 
 
-def stored_cells(
-    schema: Schema, group: Group, family: Family, table: SparseTable, weighted: bool
-) -> Recoded:
+def sparse_cells(
+    schema: Schema, group: Group, family: Likelihood, table: SparseTable, weighted: bool
+) -> RecodedCells:
     """Check a group's stored cells and its zeros, without making them dense."""
-    columns, one_hot = schema.positions(group), isinstance(family, Categorical)
+    columns, one_hot = schema.positions(group), family.one_hot
     own = columns[:: family.width] if one_hot else columns
     levels = None
     if group.levels:
         levels = np.array([[np.nan if isinstance(x, str) else x for x in y] for y in group.levels])
     hidden = table.hidden and table.hidden.columns(schema.source[columns])
     recipe = table.matrix, table.located(group.sources), schema.shift[own], schema.scale[own]
-    cells = Recoded(*recipe, levels, one_hot, True, hidden)
+    cells = RecodedCells(*recipe, levels, one_hot, True, hidden)
 
     def check(rows: np.ndarray) -> None:
-        """The dense check of these rows words the error."""
+        """Check these rows as a dense table, which raises the error in the usual words."""
         part = table.dense(rows)
         check_support(part, group, family.map_rows(lambda x: x[rows]), schema.encode(part, group))
 
-    gaps, counts = False, np.zeros(len(group.sources))
-    for rows, sources, values in table.stored(group.sources):
+    has_missing, counts = False, np.zeros(len(group.sources))
+    for rows, sources, values in table.nonzeros(group.sources):
         known = ~np.isnan(values)
-        gaps, counts = gaps or not known.all(), counts + np.bincount(sources, None, len(counts))
+        has_missing, counts = (
+            has_missing or not known.all(),
+            counts + np.bincount(sources, None, len(counts)),
+        )
         coded, at_cells = cells.recode(values, sources)[:, 0], family
-        if isinstance(family, Binomial) and np.ndim(family.trials):
+        if np.ndim(family.trials):
             trials = np.broadcast_to(family.trials, cells.shape)[rows, sources]
             at_cells = family.replace(trials=trials)
         if (outside := known & ~(np.isfinite(coded) & at_cells.admits(coded))).any():
@@ -95,26 +99,28 @@ def stored_cells(
     zeros = cells.recode(np.zeros(len(counts)), np.arange(len(counts)))[None, :, 0]
     first = family.map_rows(lambda x: x[:1])
     if np.any(refused := ~first.admits(zeros)[0] & (counts < len(cells))):
-        stored = [rows for rows, _, _ in table.stored(group.sources[refused][:1])]
+        stored = [rows for rows, _, _ in table.nonzeros(group.sources[refused][:1])]
         check(np.setdiff1d(np.arange(len(cells)), np.concatenate(stored))[:1])
     if not group.levels and not first.admits(zeros).all():
         raise InputError(
             f"The {family.name} family has no zero, so its table cannot stay sparse or on disk. "
             "Load it as a dense array."
         )
-    by_row = isinstance(family, Multinomial) or np.ndim(getattr(family, "trials", 1)) == 2
-    return Recoded(*recipe, levels, one_hot, bool(gaps or hidden or weighted or by_row), hidden)
+    by_row = family.compositional or np.ndim(family.trials) == 2
+    return RecodedCells(
+        *recipe, levels, one_hot, bool(has_missing or hidden or weighted or by_row), hidden
+    )
 
 
-def with_digest(block: Block, row_weight: np.ndarray) -> Block:
-    """Summarise a stored block in one pass. Any other block is its own summary."""
-    if not isinstance(block.x, Stored):
+def with_statistics(block: Block, row_weight: np.ndarray) -> Block:
+    """Summarise a sparse block in one pass. A dense block needs no summary."""
+    if not isinstance(block.x, SparseCells):
         return block
     family, (n, m), base = block.family, block.x.shape, block.x.base
-    levels = np.arange(family.top + 1.0) if isinstance(family, Ordinal) else np.zeros(0)
+    levels = np.arange(float(len(family.levels) if family.ordered else 0))
     by_row, (count, sums, squares, trials, offset) = np.zeros((2, n)), np.zeros((5, m))
-    tally = np.zeros((len(levels), m))
-    for rows, part in block.pieces():
+    level_counts = np.zeros((len(levels), m))
+    for rows, part in block.chunks():
         weight, x = row_weight[rows], part.x - base if base.any() else part.x
         seen = part.cell_weights(np.ones(len(weight)))
         own = weight.sum() if part.weight is None else weight @ seen
@@ -123,17 +129,15 @@ def with_digest(block: Block, row_weight: np.ndarray) -> Block:
         count += own
         sums += weight @ weighted
         squares += weight @ (weighted * x)
-        for level, line in zip(levels, tally, strict=True):
+        for level, line in zip(levels, level_counts, strict=True):
             line += weight @ part.weigh(part.x == level)
-        for total, cells in ((trials, getattr(part.family, "trials", 0)), (offset, part.offset)):
+        for total, cells in ((trials, part.family.trials), (offset, part.offset)):
             if np.ndim(cells) == 2:
                 total += weight @ (seen * cells)
     x, weight = two_points(count, sums, squares)
-    x, weight = (levels[:, None] + np.zeros(m), tally) if levels.size else (x + base, weight)
+    x, weight = (levels[:, None] + np.zeros(m), level_counts) if levels.size else (x + base, weight)
     trials, offset = (total[None] / np.where(count > 0, count, 1) for total in (trials, offset))
-    parameters = (
-        {"row_totals": np.maximum(trials, 1e-300)} if isinstance(family, Multinomial) else {}
-    )
-    if isinstance(family, Binomial) and np.ndim(family.trials) == 2:
+    parameters = {"row_totals": np.maximum(trials, 1e-300)} if family.compositional else {}
+    if np.ndim(family.trials) == 2:
         parameters = {"trials": np.maximum(trials, 1)}
-    return block.replace(digest=Digest(x, weight, offset, parameters, by_row))
+    return block.replace(summary=SufficientStatistics(x, weight, offset, parameters, by_row))

@@ -6,11 +6,14 @@ from typing import Any, SupportsIndex
 import numpy as np
 import pandas as pd
 
+from bayes_epca.chunks import row_chunks
 from bayes_epca.errors import InputError
 from bayes_epca.wording import either, make_missing
 
 #: The most cells in anything that is held dense.
 MOST_CELLS = 250_000_000
+#: The most bytes in draws, or in anything that has a value for each draw.
+MOST_BYTES = 4 * 2**30
 
 
 def check_dense(shape: tuple[int, ...], what: str, remedy: str) -> None:
@@ -19,6 +22,13 @@ def check_dense(shape: tuple[int, ...], what: str, remedy: str) -> None:
         raise InputError(
             f"{what} has {' × '.join(f'{size:,}' for size in shape)} cells, which would take "
             f"{cells * 8 / 2**30:.1f} GiB held dense. The limit is {MOST_CELLS:,} cells. {remedy}."
+        )
+
+
+def check_bytes(size: int, what: str, remedy: str) -> None:
+    if size > MOST_BYTES:
+        raise InputError(
+            f"{what} would take {size / 2**30:.1f} GiB; the limit is {MOST_BYTES >> 30}. {remedy}."
         )
 
 
@@ -41,15 +51,16 @@ class Table:
 
     # Summaries that a sparse table gives without becoming dense.
 
-    def stored(self, positions: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    def nonzeros(
+        self, positions: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Part by part, the nonzero cells of some columns: row, place among those, and value."""
         values = self.numbers(positions)
-        size = 1 + (1 << 20) // len(positions)
-        for start in range(0, len(values), size):
-            rows, columns = np.nonzero(part := values[start : start + size])
-            yield rows + start, columns, part[rows, columns]
+        for chunk in row_chunks(*values.shape):
+            rows, columns = np.nonzero(values[chunk])
+            yield rows + chunk.start, columns, values[chunk][rows, columns]
 
-    def witnesses(self, positions: np.ndarray) -> "Table":
+    def rows_with_each_value(self, positions: np.ndarray) -> "Table":
         """Rows that between them hold every value that some columns have."""
         return self
 

@@ -1,1 +1,1 @@
-"""The estimators. NumPy and pandas go in and come out, and input is checked here."""
+"""The scikit-learn estimators, which check a user's input, run a fit, and hold its result."""

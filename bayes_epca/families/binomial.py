@@ -10,7 +10,8 @@ from jax.scipy.special import gammaln, xlogy
 
 from bayes_epca._jax import Array, pytree, static
 from bayes_epca.errors import InputError
-from bayes_epca.families.base import Family, as_numbers
+from bayes_epca.families.exponential import Family
+from bayes_epca.families.likelihood import as_numbers
 from bayes_epca.families.moments import inner_means
 from bayes_epca.families.sampling import Drawn
 from bayes_epca.families.special import softplus
@@ -31,6 +32,7 @@ class Binomial(Drawn, Family):
     support = "whole numbers from 0 to the number of trials"
     link_name = "logit"
     discrete = True
+    placeholder = 0.0
 
     def log_partition(self, theta: Array) -> Array:
         return self.trials * softplus(theta)
@@ -43,8 +45,15 @@ class Binomial(Drawn, Family):
         return jnp.log(t) - jnp.log(self.trials - t)
 
     def link_variance(self, information: np.ndarray) -> np.ndarray:
-        """A single trial is a logistic variable cut at 0."""
+        """A single trial is a logistic variable cut at 0, and that has variance π² / 3."""
         return np.pi**2 / 3 + 0 * information if np.all(self.trials == 1) else 1 / information
+
+    @property
+    def overdispersion_remedy(self) -> str:
+        return bool(np.max(self.trials) > 1) * (
+            "the family negative_binomial if the counts lie far below the trials, ordinal if the "
+            "trials are few, or else beta on (x + 0.5) / (trials + 1)"
+        )
 
     def log_constant(self, x: Array) -> Array:
         return gammaln(self.trials + 1.0) - gammaln(x + 1.0) - gammaln(self.trials - x + 1.0)
@@ -76,15 +85,12 @@ class Binomial(Drawn, Family):
             raise InputError("trials must be positive whole numbers. A single cell may have 0.")
         return self.replace(trials=trials)
 
-    def meet(self, x: Array) -> tuple[Self, Array]:
+    def mask_missing(self, x: Array) -> tuple[Self, Array]:
         if np.ndim(self.trials) < 2:
             return self, x
         return self, x.__array_namespace__().where(self.trials == 0, np.nan, x)
 
-    def filler(self) -> Array:
-        return 0.0
-
-    def column_levels(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    def mean_intercepts(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
         trials = np.asarray(self.trials)
         rates = x if np.all(trials == 1) else x / np.maximum(trials, 1)
         return scipy.special.logit(inner_means(rates, weight * trials, 0.0, 1.0))
@@ -101,10 +107,11 @@ class Bernoulli(Binomial):
 
     name = "bernoulli"
     support = "0 or 1"
+    may_overdisperse = False
 
-    @property
-    def may_overdisperse(self) -> bool:
-        return False
+    @classmethod
+    def options(cls) -> set[str]:
+        return set()
 
     def log_constant(self, x: Array) -> Array:
         return jnp.zeros_like(x)

@@ -8,9 +8,10 @@ import scipy.stats
 from jax.scipy.special import gammaln, xlogy
 
 from bayes_epca._jax import Array, pytree, static
-from bayes_epca.families.base import Family, exponential_node
 from bayes_epca.families.dispersion import Dispersion
-from bayes_epca.families.half_line import HalfLine, or_one
+from bayes_epca.families.exponential import Family
+from bayes_epca.families.half_line import HalfLine
+from bayes_epca.families.likelihood import exponential_node
 from bayes_epca.families.moments import column_means, column_variances, inner_means
 from bayes_epca.families.sampling import Drawn, poisson_draws
 from bayes_epca.families.special import log_rising, sigmoid, softplus
@@ -24,8 +25,9 @@ class Poisson(Drawn, Family):
     name = "poisson"
     support = "numbers from 0 up"
     link_name = "log"
-    discrete = True
-    exponential = log_counts = True
+    discrete = exponential = log_counts = expects_counts = True
+    placeholder = 0.0
+    overdispersion_remedy = "the family negative_binomial"
 
     def log_partition(self, theta: Array) -> Array:
         return jnp.exp(theta)
@@ -40,7 +42,7 @@ class Poisson(Drawn, Family):
         return exponential_node(eta, variance)
 
     def link_variance(self, information: np.ndarray) -> np.ndarray:
-        """That of the log-normal noise with the same coefficient of variation."""
+        """The variance of the log of log-normal noise with the same coefficient of variation."""
         return np.log1p(1 / information)
 
     def log_constant(self, x: Array) -> Array:
@@ -58,13 +60,12 @@ class Poisson(Drawn, Family):
     def limits(self) -> tuple[Array, Array]:
         return 0.0, np.inf
 
-    def filler(self) -> Array:
-        return 0.0
-
-    def column_levels(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    def mean_intercepts(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return np.log(inner_means(x, weight, *self.limits()))
 
-    def row_levels(self, sums: np.ndarray, seen: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    def rough_row_effects(
+        self, sums: np.ndarray, seen: np.ndarray, levels: np.ndarray
+    ) -> np.ndarray:
         return np.log((sums / np.exp(levels).sum() + 1e-3) / (seen + 1e-3))
 
 
@@ -78,37 +79,34 @@ class NegativeBinomial(Drawn, HalfLine):
 
     name = "negative_binomial"
     support = Poisson.support
-    discrete = True
+    discrete = expects_counts = True
+    placeholder = 0.0
     dispersion = "size"
 
-    @property
-    def _size(self) -> Array:
-        return or_one(self.size)
-
     def log_partition(self, theta: Array) -> Array:
-        return -self._size * jnp.log(-jnp.expm1(theta))
+        return -self.parameter * jnp.log(-jnp.expm1(theta))
 
     def mean_map(self, theta: Array) -> Array:
-        return self._size / jnp.expm1(-theta)
+        return self.parameter / jnp.expm1(-theta)
 
     def conjugate(self, t: Array) -> Array:
-        return xlogy(t, t / (t + self._size)) - self._size * jnp.log1p(t / self._size)
+        return xlogy(t, t / (t + self.parameter)) - self.parameter * jnp.log1p(t / self.parameter)
 
     def from_log(self, eta: Array) -> Array:
-        return -softplus(jnp.log(self._size) - eta)
+        return -softplus(jnp.log(self.parameter) - eta)
 
     def log_link_loss(self, eta: Array, t: Array) -> Array:
-        odds = eta - jnp.log(self._size)
-        return self._size * softplus(odds) + t * softplus(-odds)
+        odds = eta - jnp.log(self.parameter)
+        return self.parameter * softplus(odds) + t * softplus(-odds)
 
     def information(self, eta: Array) -> Array:
         if self.canonical:
             return self.variance(eta)
-        return self._size * sigmoid(eta - jnp.log(self._size))
+        return self.parameter * sigmoid(eta - jnp.log(self.parameter))
 
     def variance(self, eta: Array) -> Array:
         mean = self.mean(eta)
-        return mean + mean**2 / self._size
+        return mean + mean**2 / self.parameter
 
     @property
     def log_counts(self) -> bool:  # type: ignore[override]
@@ -122,29 +120,32 @@ class NegativeBinomial(Drawn, HalfLine):
         return 1 / information if self.canonical else Poisson().link_variance(information)
 
     def log_base(self, x: Array) -> Array:
-        return log_rising(jnp.asarray(self._size, x.dtype), x)
+        return log_rising(jnp.asarray(self.parameter, x.dtype), x)
 
     def log_constant(self, x: Array) -> Array:
         return Poisson().log_constant(x)
 
     def draw(self, rng: Any, eta: Array) -> Array:
-        noise = rng.standard_gamma(self._size, eta.shape) / self._size
+        noise = rng.standard_gamma(self.parameter, eta.shape) / self.parameter
         return poisson_draws(rng, self.mean(eta) * noise)
 
     def frozen(self, eta: np.ndarray) -> Any:
-        return Successes(np.log(self.mean(eta) / self._size), self._size, until=True)
+        return Successes(np.log(self.mean(eta) / self.parameter), self.parameter, until=True)
 
     def admits(self, x: np.ndarray) -> np.ndarray:
         return x >= 0
 
-    def filler(self) -> Array:
-        return 0.0
-
-    def row_levels(self, sums: np.ndarray, seen: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        return np.zeros(len(sums)) if self.canonical else Poisson().row_levels(sums, seen, levels)
+    def rough_row_effects(
+        self, sums: np.ndarray, seen: np.ndarray, levels: np.ndarray
+    ) -> np.ndarray:
+        return (
+            np.zeros(len(sums))
+            if self.canonical
+            else Poisson().rough_row_effects(sums, seen, levels)
+        )
 
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         mean, variance = column_means(x, weight), column_variances(x, weight)
-        # One imaginary count of geometric spread keeps rare columns from deciding the guess.
+        # This is the moment estimate. The added 0.1 draws a rare column's size towards 1.
         size = (mean**2 + 0.1) / (np.maximum(variance - mean, 0) + 0.1)
         return Dispersion.pooled(np.clip(size, 0.05, 100), self.per_column)

@@ -11,7 +11,8 @@ import numpy as np
 
 from bayes_epca._jax import Array, compiled, pytree, static
 from bayes_epca.errors import InputError
-from bayes_epca.families.base import Family, as_numbers
+from bayes_epca.families.exponential import Family
+from bayes_epca.families.likelihood import as_numbers
 from bayes_epca.families.moments import spreads
 from bayes_epca.families.special import derivative, invert, unfold
 
@@ -120,7 +121,8 @@ class Custom(Family):
     def limits(self) -> Interval:
         return self.means
 
-    def filler(self) -> Array:
+    @property
+    def placeholder(self) -> Array:
         low, high = self.means
         return (max(low, min(high, 1) - 2) + min(high, max(low, -1) + 2)) / 2
 

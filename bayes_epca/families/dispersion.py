@@ -1,20 +1,18 @@
 """Estimated dispersions: their unconstrained coordinates and their hyperpriors."""
 
-import dataclasses
-
 import jax.numpy as jnp
 import numpy as np
 
-from bayes_epca._jax import Array, pytree, static
+from bayes_epca._jax import Array, Frozen, pytree, static
 
 #: Prior standard deviation of the common log dispersion about its no-component estimate.
 COMMON_SPREAD = 3.0
-#: The common log precision meets a wall this far above it, so that an exact fit stays finite.
+#: The prior falls steeply where the log precision passes this, so that an exact fit stays finite.
 CEILING = 12.0
 
 
 @pytree
-class Dispersion:
+class Dispersion(Frozen):
     """A positive parameter, centre · exp(u), with one u for the block or one for each column.
 
     The u are pooled about their mean. In units of `spread`, a column's log precision z has the
@@ -23,49 +21,51 @@ class Dispersion:
     """
 
     centre: Array  # (1,) or (m,)
-    free: Array  # u now: (1 or m, 1)
+    unconstrained: Array  # the present u, of shape (1 or m, 1)
     spread: float = static(1.0)
     sign: int = static(1)  # −1 for a scale, which falls as the precision rises
     varies: Array = 1.0  # (1 or m,): 0 where the parameter is held at the centre
 
     @classmethod
     def pooled(cls, guesses: np.ndarray, per_column: bool, spread: float = 1.0) -> "Dispersion":
-        """For a parameter with no units: all columns are drawn towards one value."""
+        """The prior of a parameter with no units, which draws all columns towards one value."""
         logs = np.log(guesses)
-        free = (logs - logs.mean())[:, None] / 2 if per_column else np.zeros((1, 1))
-        return cls(np.exp(logs.mean(keepdims=True)), free, spread)
+        unconstrained = (logs - logs.mean())[:, None] / 2 if per_column else np.zeros((1, 1))
+        return cls(np.exp(logs.mean(keepdims=True)), unconstrained, spread)
 
     def unless_constant(self, variances: np.ndarray) -> "Dispersion":
-        """Hold constant columns, whose likelihood is unbounded and would drag on the others."""
+        """Do not estimate constant columns: their unbounded likelihood would distort the others."""
         varies: Array = variances > 0
-        varies = varies if len(self.free) > 1 else varies.any(keepdims=True)
-        return dataclasses.replace(self, varies=varies * 1.0)
+        varies = varies if len(self.unconstrained) > 1 else varies.any(keepdims=True)
+        return self.replace(varies=varies * 1.0)
 
-    def value(self, free: Array) -> Array:
+    def value(self, unconstrained: Array) -> Array:
         """The parameter at (…, 1 or m, 1) coordinates."""
-        return self.centre * free.__array_namespace__().exp(self.varies * free[..., 0])
+        return self.centre * unconstrained.__array_namespace__().exp(
+            self.varies * unconstrained[..., 0]
+        )
 
-    def log_prior(self, free: Array) -> Array:
-        common, z = free.mean(), self._excess(free)
+    def log_prior(self, unconstrained: Array) -> Array:
+        common, z = unconstrained.mean(), self._excess(unconstrained)
         pooling = jnp.sum(jnp.where(z > 0, jnp.expm1(z) - z, z**2 / 2))
-        variance = COMMON_SPREAD**2 + self.spread**2 / free.size
+        variance = COMMON_SPREAD**2 + self.spread**2 / unconstrained.size
         wall = jnp.exp(self.sign * common / self.spread - CEILING)
         return -(pooling + common**2 / variance / 2 + wall)
 
     def pooling(self) -> Array:
-        """The curvature of the prior that moving all columns together does not show."""
-        z = self._excess(np.asarray(self.free))
+        """The curvature of the prior for one column, with the mean of all columns held fixed."""
+        z = self._excess(np.asarray(self.unconstrained))
         return (len(z) > 1) * np.exp(np.maximum(z, 0)) / self.spread**2
 
     def with_common_move(self, step: np.ndarray, precision: np.ndarray) -> np.ndarray:
-        """Newton's step, from one in which each column takes the others' mean as fixed."""
+        """Correct Newton steps that each took the mean of all columns as fixed."""
         if len(step) == 1:
             return step
         share = self.pooling() / precision
         return step + share * np.sum(self.pooling() * step) / np.sum(self.pooling() * (1 - share))
 
-    def _excess(self, free: Array) -> Array:
-        return self.sign * (free - free.mean()) / self.spread
+    def _excess(self, unconstrained: Array) -> Array:
+        return self.sign * (unconstrained - unconstrained.mean()) / self.spread
 
 
 @pytree
@@ -78,15 +78,15 @@ class Thresholds(Dispersion):
 
     basis: Array = None  # (m, levels, levels − 2)
 
-    def value(self, free: Array) -> Array:
-        return self.centre + (self.basis * free[..., None, :]).sum(axis=-1)
+    def value(self, unconstrained: Array) -> Array:
+        return self.centre + (self.basis * unconstrained[..., None, :]).sum(axis=-1)
 
-    def log_prior(self, free: Array) -> Array:
-        change = self.value(free) - self.centre
+    def log_prior(self, unconstrained: Array) -> Array:
+        change = self.value(unconstrained) - self.centre
         return -0.5 * jnp.sum((change - change.mean(axis=1, keepdims=True)) ** 2) / self.spread**2
 
     def curvature(self, information: np.ndarray) -> np.ndarray:
-        """Of minus the log posterior in u, from the cells' information about the log weights."""
+        """The Hessian of the negative log posterior in u, given the cells' information."""
         basis = np.asarray(self.basis)
         centred = basis - basis.mean(axis=1, keepdims=True)
         return basis.mT @ information @ basis + centred.mT @ centred / self.spread**2

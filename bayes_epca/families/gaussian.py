@@ -1,6 +1,6 @@
 """Real values with Gaussian noise."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +8,8 @@ import numpy as np
 import scipy.stats
 
 from bayes_epca._jax import Array, pytree, static
-from bayes_epca.families.base import Family
 from bayes_epca.families.dispersion import Dispersion
+from bayes_epca.families.exponential import Family
 from bayes_epca.families.moments import column_means, column_variances, spreads
 
 
@@ -27,7 +27,7 @@ class Gaussian(Family):
     name = "gaussian"
     support = "any finite number"
     link_name = "identity"
-    quadratic = True
+    quadratic = location_scale = True
     dispersion = "scale"
 
     def log_partition(self, theta: Array) -> Array:
@@ -47,7 +47,7 @@ class Gaussian(Family):
 
     @property
     def weight(self) -> Array:
-        return 1.0 if self.scale is None else self.scale**-2.0
+        return self.parameter**-2.0
 
     def log_base(self, x: Array) -> Array:
         return jnp.log(self.weight / (2 * np.pi)) / 2
@@ -61,13 +61,19 @@ class Gaussian(Family):
     def admits(self, x: np.ndarray) -> np.ndarray:
         return np.isfinite(x)
 
-    def column_levels(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    def standardised(self, units: Array, mixed: bool) -> Self:
+        scale = None if self.scale is None else self.scale / units
+        return self.replace(
+            scale=scale, per_column=mixed if self.per_column is None else self.per_column
+        )
+
+    def mean_intercepts(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return column_means(x, weight)
 
     def link_units(
         self, x: np.ndarray, weight: np.ndarray, levels: np.ndarray, centred: bool
     ) -> Array:
-        """Standard deviations. Columns that share a scale share their units too."""
+        """The columns' standard deviations, or the pooled one if they share a scale."""
         return spreads(x, weight, centred, bool(self.per_column) or np.size(self.scale) > 1)
 
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:

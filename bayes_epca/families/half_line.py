@@ -7,7 +7,7 @@ import numpy as np
 
 from bayes_epca._jax import Array
 from bayes_epca.errors import InputError
-from bayes_epca.families.base import Family
+from bayes_epca.families.exponential import Family
 
 
 class HalfLine(Family):
@@ -15,6 +15,7 @@ class HalfLine(Family):
 
     link: str
     edge: ClassVar[float] = 0.0
+    support = "numbers above 0"
 
     @property
     def canonical(self) -> bool:
@@ -63,6 +64,9 @@ class HalfLine(Family):
         # a step over the edge from a divergence.
         return super().loss(eta, t) + 0 * jnp.sqrt(self.edge - eta)
 
+    def admits(self, x: np.ndarray) -> np.ndarray:
+        return x > 0
+
     def limits(self) -> tuple[Array, Array]:
         return 0.0, np.inf
 
@@ -73,5 +77,5 @@ class HalfLine(Family):
 
 
 def or_one(parameter: Array) -> Array:
-    """A dispersion that was left out is 1 until it has been estimated."""
+    """A parameter that was left out counts as 1 until it has been estimated."""
     return 1.0 if parameter is None else parameter

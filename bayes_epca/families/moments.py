@@ -3,29 +3,7 @@
 import numpy as np
 
 from bayes_epca._jax import Array
-
-#: Cells in a temporary that stays in the cache.
-CACHED_CELLS = 1 << 16
-
-
-def weighted_grams(weight: Array, vectors: Array) -> Array:
-    """(n, r, r): Σⱼ weight[i, j] · vⱼ vⱼᵀ, as one matrix product over the upper triangle."""
-    size = vectors.shape[1]
-    first, second = np.triu_indices(size)
-    position = np.zeros((size, size), dtype=int)
-    position[first, second] = position[second, first] = np.arange(first.size)
-    return (weight @ (vectors[:, first] * vectors[:, second]))[:, position]
-
-
-def outer_products(vectors: Array) -> Array:
-    return vectors[:, :, None] * vectors[:, None, :]
-
-
-def quadratic_forms(first: Array, second: Array) -> Array:
-    """(n, m): tr(Aᵢ Bⱼ) for n and m symmetric matrices, as one product over the upper triangle."""
-    row, column = np.triu_indices(first.shape[-1])
-    counts = np.where(row == column, 1, 2).astype(first.dtype)
-    return (first[:, row, column] * counts) @ second[:, row, column].T
+from bayes_epca.chunks import row_chunks
 
 
 def column_sums(x: Array, weight: np.ndarray) -> np.ndarray:
@@ -53,9 +31,9 @@ def column_variances(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Each column's weighted variance. An empty column takes the pooled one."""
     # Measured from one of its own cells, a constant column has a variance of exactly 0.
     origin = x[_by_row(weight).argmax(axis=0), np.arange(x.shape[1])]
-    (sums, squares), size = np.zeros((2, x.shape[1])), 1 + CACHED_CELLS // x.shape[1]
-    for start in range(0, len(x), size):
-        away, own = x[start : start + size] - origin, weight[start : start + size]
+    sums, squares = np.zeros((2, x.shape[1]))
+    for rows in row_chunks(*x.shape, scale=1 / 8):
+        away, own = x[rows] - origin, weight[rows]
         sums += column_sums(away, own)
         squares += column_sums(np.square(away, out=away), own)
     return _means(np.maximum(squares - sums * _means(sums, weight, 0.0), 0), weight, 0.0)
@@ -69,10 +47,10 @@ def spreads(x: np.ndarray, weight: np.ndarray, centred: bool, per_column: bool) 
 
 
 def inner_means(x: np.ndarray, weight: np.ndarray, low: Array, high: Array) -> np.ndarray:
-    """Column means strictly between two limits.
+    """Column means that lie strictly between two limits.
 
-    A column that lies wholly on a limit gets half an observation that is off it: by the table's
-    mean distance from that limit, and at most by 1.
+    A column of zeros, say, would have an infinite intercept. So its total is moved off the limit by
+    half of the table's mean distance from that limit, and at most by ½.
     """
     means, counts = column_means(x, weight), np.maximum(weight.sum(axis=0), 1.0)
     for limit, inward in ((low, 1), (high, -1)):

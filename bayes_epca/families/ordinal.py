@@ -11,8 +11,9 @@ from scipy.special import log_softmax, logsumexp
 
 from bayes_epca._jax import Array, pytree, static
 from bayes_epca.errors import InputError
-from bayes_epca.families.base import Family, as_numbers
 from bayes_epca.families.dispersion import Dispersion, Thresholds
+from bayes_epca.families.exponential import Family
+from bayes_epca.families.likelihood import as_numbers
 from bayes_epca.families.special import invert
 
 #: Up to this many levels, a loop that is unrolled in the program is faster than an array axis.
@@ -34,7 +35,8 @@ class Ordinal(Family):
     name = "ordinal"
     support = "one of its levels"
     link_name = "adjacent-category logit"
-    discrete = True
+    discrete = ordered = True
+    unitless = False  # the thresholds hold each column's frequencies, so its intercept is near 0
     dispersion = "thresholds"
 
     def __post_init__(self) -> None:
@@ -44,10 +46,6 @@ class Ordinal(Family):
     @property
     def top(self) -> int:
         return len(self.levels or ()) - 1
-
-    @property
-    def unitless(self) -> bool:
-        return False  # the thresholds hold each column's frequencies, so its intercept is near 0
 
     @property
     def _logits(self) -> Array:
@@ -84,14 +82,12 @@ class Ordinal(Family):
         return eta[..., None] * np.arange(self.top + 1, dtype=eta.dtype) + self._logits
 
     def level_information(self, eta: Array, weight: Array) -> Array:
-        """(m, levels, levels): the information in (n, m) weighted cells about the thresholds."""
         shares = jax.nn.softmax(self._level_logits(eta))
         weighted = weight[..., None] * shares
         products = jnp.einsum("iml,imk->mlk", weighted, shares)
         return weighted.sum(axis=0)[..., None] * jnp.eye(self.top + 1) - products
 
     def mean_of(self, values: np.ndarray, eta: np.ndarray) -> Array:
-        """The mean of a cell whose levels have these values."""
         total = self.log_partition(eta)
         logits = np.moveaxis(self._logits, -1, 0)
         return sum(x * np.exp(at * eta + logits[at] - total) for at, x in enumerate(values))
@@ -126,8 +122,8 @@ class Ordinal(Family):
         root = np.sqrt(shares)[:, :, None]
         fixed = root * np.stack([np.ones_like(positions), positions], axis=1)
         basis = np.linalg.qr(fixed, mode="complete")[0][:, :, 2:] / root
-        free = np.zeros((len(shares), self.top - 1))
-        return Thresholds(np.log(shares), free, spread=3.0, basis=basis)
+        unconstrained = np.zeros((len(shares), self.top - 1))
+        return Thresholds(np.log(shares), unconstrained, spread=3.0, basis=basis)
 
 
 @dataclass(frozen=True)

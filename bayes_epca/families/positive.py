@@ -10,17 +10,15 @@ from jax.scipy.special import gammaln
 
 from bayes_epca._jax import Array, pytree, static
 from bayes_epca.errors import InputError
-from bayes_epca.families.base import as_numbers
 from bayes_epca.families.dispersion import Dispersion
 from bayes_epca.families.half_line import HalfLine, or_one
+from bayes_epca.families.likelihood import as_numbers
 from bayes_epca.families.moments import column_means, column_variances
 from bayes_epca.families.sampling import Drawn
 
 
 class _Exponential(HalfLine):
     """T(x) is a scale family about its mean, so the divergence is the Itakura-Saito distance."""
-
-    support = "numbers above 0"
 
     def log_partition(self, theta: Array) -> Array:
         return -jnp.log(-theta)
@@ -40,9 +38,6 @@ class _Exponential(HalfLine):
     def information_change(self, eta: Array) -> Array:
         # Under the log link the expected curvature is constant, but the observed one is not.
         return super().information_change(eta) if self.canonical else jnp.ones_like(eta)
-
-    def admits(self, x: np.ndarray) -> np.ndarray:
-        return x > 0
 
 
 def _log_variances(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -65,7 +60,7 @@ class Gamma(Drawn, _Exponential):
 
     @property
     def weight(self) -> Array:
-        return or_one(self.shape)
+        return self.parameter
 
     def log_base(self, x: Array) -> Array:
         return self.weight * (jnp.log(self.weight) + jnp.log(x)) - gammaln(self.weight)
@@ -105,10 +100,6 @@ class Weibull(_Exponential):
     single_precision = False
 
     @property
-    def _shape(self) -> Array:
-        return or_one(self.shape)
-
-    @property
     def _log_unit(self) -> Array:
         return 0.0 if self.unit is None else jnp.log(self.unit)
 
@@ -118,16 +109,16 @@ class Weibull(_Exponential):
 
     def _log_expected(self, eta: Array) -> Array:
         """log E[T(x)] for the log link's η."""
-        return self._shape * (eta - self._log_unit - gammaln(1 + 1 / self._shape))
+        return self.parameter * (eta - self._log_unit - gammaln(1 + 1 / self.parameter))
 
     def statistic(self, x: Array) -> Array:
-        return jnp.exp(self._shape * (jnp.log(x) - self._log_unit))
+        return jnp.exp(self.parameter * (jnp.log(x) - self._log_unit))
 
     def from_log(self, eta: Array) -> Array:
         return super().from_log(self._log_expected(eta))
 
     def to_log(self, t: Array) -> Array:
-        return jnp.log(t) / self._shape + self._log_unit + gammaln(1 + 1 / self._shape)
+        return jnp.log(t) / self.parameter + self._log_unit + gammaln(1 + 1 / self.parameter)
 
     def log_link_loss(self, eta: Array, t: Array) -> Array:
         return super().log_link_loss(self._log_expected(eta), t)
@@ -136,19 +127,19 @@ class Weibull(_Exponential):
         return super().expected(eta if self.canonical else self._log_expected(eta))
 
     def information(self, eta: Array) -> Array:
-        return super().information(eta) * (1 if self.canonical else self._shape**2)
+        return super().information(eta) * (1 if self.canonical else self.parameter**2)
 
     def information_change(self, eta: Array) -> Array:
-        return super().information_change(eta) * (1 if self.canonical else self._shape**3)
+        return super().information_change(eta) * (1 if self.canonical else self.parameter**3)
 
     def log_base(self, x: Array) -> Array:
-        return jnp.log(self._shape / x) + self._shape * (jnp.log(x) - self._log_unit)
+        return jnp.log(self.parameter / x) + self.parameter * (jnp.log(x) - self._log_unit)
 
     def mean(self, eta: Array) -> Array:
         return jnp.exp(self.log_predictor(eta))
 
     def variance(self, eta: Array) -> Array:
-        ratio = gammaln(1 + 2 / self._shape) - 2 * gammaln(1 + 1 / self._shape)
+        ratio = gammaln(1 + 2 / self.parameter) - 2 * gammaln(1 + 1 / self.parameter)
         return self.mean(eta) ** 2 * jnp.expm1(ratio)
 
     def sample(self, key: Array, eta: Array) -> Array:
@@ -156,10 +147,10 @@ class Weibull(_Exponential):
 
     def _quantity(self, t: Array) -> Array:
         """The x at which T(x) = t."""
-        return or_one(self.unit) * t ** (1 / self._shape)
+        return or_one(self.unit) * t ** (1 / self.parameter)
 
     def frozen(self, eta: np.ndarray) -> Any:
-        return scipy.stats.weibull_min(self._shape, scale=self._quantity(self.expected(eta)))
+        return scipy.stats.weibull_min(self.parameter, scale=self._quantity(self.expected(eta)))
 
     def bind(self, x: np.ndarray) -> Self:
         if self.shape is not None or self.canonical:
@@ -168,7 +159,8 @@ class Weibull(_Exponential):
         logs = column_means(np.log(np.where(seen, x, 1.0)), seen * 1.0)
         return super().bind(x).replace(unit=np.exp(logs))
 
-    def filler(self) -> Array:
+    @property
+    def placeholder(self) -> Array:
         return or_one(self.unit)
 
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
@@ -244,7 +236,8 @@ class Pareto(_Exponential):
     def limits(self) -> tuple[Array, Array]:
         return np.log(or_one(self.minimum)), np.inf
 
-    def filler(self) -> Array:
+    @property
+    def placeholder(self) -> Array:
         return 2 * or_one(self.minimum)
 
     def bind(self, x: np.ndarray) -> Self:
@@ -273,13 +266,12 @@ class InverseGaussian(HalfLine):
     per_column: bool = static(True)
 
     name = "inverse_gaussian"
-    support = _Exponential.support
     dispersion = "shape"
     single_precision = False
 
     @property
     def weight(self) -> Array:
-        return or_one(self.shape)
+        return self.parameter
 
     def log_partition(self, theta: Array) -> Array:
         return -jnp.sqrt(-2 * theta)
@@ -295,7 +287,7 @@ class InverseGaussian(HalfLine):
         return rate * (t * rate / 2 - 1)
 
     def prior_loss(self, eta: Array, mu0: Array) -> Array:
-        """The divergence levels off as μ → ∞, so a wall starts at about 150 times μ0."""
+        """The divergence levels off as μ grows, so a quadratic penalty starts at about 150 μ0."""
         wall = 0 if self.canonical else jnp.maximum(eta - jnp.log(mu0) - 5, 0) ** 2 / mu0
         return self.loss(eta, mu0) + wall
 
@@ -311,9 +303,6 @@ class InverseGaussian(HalfLine):
 
     def frozen(self, eta: np.ndarray) -> Any:
         return scipy.stats.invgauss(self.mean(eta) / self.weight, scale=self.weight)
-
-    def admits(self, x: np.ndarray) -> np.ndarray:
-        return x > 0
 
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         # The shape has the units of x, so the columns pool their ratios to these guesses.

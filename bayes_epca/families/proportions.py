@@ -10,9 +10,8 @@ import scipy.special
 import scipy.stats
 
 from bayes_epca._jax import Array, pytree, static
-from bayes_epca.families.base import Family
 from bayes_epca.families.dispersion import Dispersion
-from bayes_epca.families.half_line import or_one
+from bayes_epca.families.exponential import Family
 from bayes_epca.families.moments import column_means, column_variances
 from bayes_epca.families.sampling import Drawn
 from bayes_epca.families.special import digamma, log_gamma, newton, sigmoid
@@ -30,6 +29,7 @@ class ContinuousBernoulli(Family):
     support = "numbers from 0 to 1"
     link_name = "canonical"
     unitless = True
+    placeholder = 0.5
 
     def log_partition(self, theta: Array) -> Array:
         near = jnp.abs(theta) < 0.5
@@ -65,9 +65,6 @@ class ContinuousBernoulli(Family):
     def limits(self) -> tuple[Array, Array]:
         return 0.0, 1.0
 
-    def filler(self) -> Array:
-        return 0.5
-
     def link_units(
         self, x: np.ndarray, weight: np.ndarray, levels: np.ndarray, centred: bool
     ) -> Array:
@@ -98,19 +95,16 @@ class Beta(Drawn, Family):
     link_name = "logit"
     dispersion = "precision"
     unitless = True
-
-    @property
-    def _total(self) -> Array:
-        return or_one(self.precision)
+    placeholder = 0.5
 
     def _shapes(self, eta: Array) -> tuple[Array, Array]:
-        return self._total * sigmoid(eta), self._total * sigmoid(-eta)
+        return self.parameter * sigmoid(eta), self.parameter * sigmoid(-eta)
 
     def statistic(self, x: Array) -> Array:
         return jnp.log(x / (1 - x))
 
     def log_partition(self, theta: Array) -> Array:
-        return log_gamma(theta) + log_gamma(self._total - theta)
+        return log_gamma(theta) + log_gamma(self.parameter - theta)
 
     def natural(self, eta: Array) -> Array:
         return self._shapes(eta)[0]
@@ -124,15 +118,15 @@ class Beta(Drawn, Family):
         return log_gamma(a) + log_gamma(b) - t * a
 
     def predictor(self, t: Array) -> Array:
-        # Both bounds lie beyond the root of a function that is convex there.
-        bound = jnp.minimum(jnp.abs(t), jnp.arcsinh(self._total * jnp.abs(t) / 2))
+        # Newton's method converges from either bound, since each lies beyond the root.
+        bound = jnp.minimum(jnp.abs(t), jnp.arcsinh(self.parameter * jnp.abs(t) / 2))
         return newton(self.expected, t, jnp.sign(t) * bound, steps=7)
 
     def conjugate(self, t: Array) -> Array:
         return -self.loss(self.predictor(jax.lax.stop_gradient(t)), t)
 
     def log_base(self, x: Array) -> Array:
-        return log_gamma(jnp.asarray(self._total, x.dtype)) + self._total * jnp.log1p(-x)
+        return log_gamma(jnp.asarray(self.parameter, x.dtype)) + self.parameter * jnp.log1p(-x)
 
     def log_constant(self, x: Array) -> Array:
         return -jnp.log(x) - jnp.log1p(-x)
@@ -141,25 +135,22 @@ class Beta(Drawn, Family):
         return sigmoid(eta)
 
     def variance(self, eta: Array) -> Array:
-        return sigmoid(eta) * sigmoid(-eta) / (1 + self._total)
+        return sigmoid(eta) * sigmoid(-eta) / (1 + self.parameter)
 
     def draw(self, rng: Any, eta: Array) -> Array:
         limits = np.finfo(eta.dtype)
-        shapes = (self._total * self.mean(side) + limits.tiny for side in (eta, -eta))
+        shapes = (self.parameter * self.mean(side) + limits.tiny for side in (eta, -eta))
         return rng.beta(*shapes).clip(limits.tiny, 1 - limits.eps)
 
     def frozen(self, eta: np.ndarray) -> Any:
-        return scipy.stats.beta(*(self._total * scipy.special.expit(e) for e in (eta, -eta)))
+        return scipy.stats.beta(*(self.parameter * scipy.special.expit(e) for e in (eta, -eta)))
 
     def log_sf(self, x: np.ndarray, eta: np.ndarray) -> np.ndarray:
-        # The far tail's series is in log x, so the upper tail borrows its mirror image.
+        # The far tail is accurate only near 0, so the upper tail is taken from the mirror image.
         return np.where(x > 0.5, self.log_cdf(1 - x, -eta), super().log_sf(x, eta))
 
     def admits(self, x: np.ndarray) -> np.ndarray:
         return (x > 0) & (x < 1)
-
-    def filler(self) -> Array:
-        return 0.5
 
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         mean, variance = column_means(x, weight), column_variances(x, weight)

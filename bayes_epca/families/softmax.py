@@ -15,21 +15,21 @@ from scipy.special import logsumexp
 
 from bayes_epca._jax import Array, pytree, static
 from bayes_epca.errors import InputError
-from bayes_epca.families.base import Family, as_numbers, exponential_node
 from bayes_epca.families.binomial import Binomial
 from bayes_epca.families.counts import Poisson
-from bayes_epca.families.moments import inner_means, weighted_grams
+from bayes_epca.families.exponential import Family
+from bayes_epca.families.likelihood import as_numbers, exponential_node
+from bayes_epca.families.moments import inner_means
 from bayes_epca.families.sampling import Drawn, poisson_draws
+from bayes_epca.linalg import weighted_grams
+from bayes_epca.wording import option
 
 
 class _Softmax(Family):
     link_name = "softmax"
     discrete = True
-
-    @property
-    def trials(self) -> Array:
-        """How many draws each group holds."""
-        return 1.0
+    placeholder = 0.0
+    trials = 1.0  # the draws in each group
 
     def _groups(self, cells: Array) -> Array:
         return cells.reshape(*cells.shape[:-1], -1, self.width or cells.shape[-1])
@@ -51,7 +51,7 @@ class _Softmax(Family):
         return (logs - logs.mean(axis=-1, keepdims=True)).reshape(t.shape)
 
     def loss(self, eta: Array, t: Array) -> Array:
-        return self.prior_loss(self._among_present(eta), t)
+        return self.prior_loss(self.among_present(eta), t)
 
     def prior_loss(self, eta: Array, mu0: Array) -> Array:
         return -mu0 * self._log_shares(eta)
@@ -85,13 +85,9 @@ class _Softmax(Family):
     def variance(self, eta: Array) -> Array:
         return self.information(eta)
 
-    def _among_present(self, eta: Array) -> Array:
-        """η with no share for the parts that a group lacks."""
-        return eta
-
     def _log_odds(self, eta: np.ndarray) -> np.ndarray:
-        """Of each column against the rest of its group, which makes its margin binomial."""
-        groups = self._groups(self._among_present(np.asarray(eta, dtype=float)))
+        """The log odds of each column against the rest of its group. Its margin is binomial."""
+        groups = self._groups(self.among_present(np.asarray(eta, dtype=float)))
         shifted = groups - groups.max(axis=-1, keepdims=True)
         top = np.arange(groups.shape[-1]) == groups.argmax(axis=-1, keepdims=True)
         others = logsumexp(np.where(top, -np.inf, shifted), axis=-1, keepdims=True)
@@ -107,10 +103,7 @@ class _Softmax(Family):
     def limits(self) -> tuple[Array, Array]:
         return 0.0, self.trials
 
-    def filler(self) -> Array:
-        return 0.0
-
-    def column_levels(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    def mean_intercepts(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return self.predictor(inner_means(x / self.trials, weight * self.trials, 0.0, 1.0))
 
 
@@ -122,6 +115,8 @@ class Categorical(_Softmax):
 
     name = "categorical"
     support = "one of its levels"
+    one_hot = True
+    may_overdisperse = False
 
     def __post_init__(self) -> None:
         if self.levels is not None:
@@ -130,10 +125,6 @@ class Categorical(_Softmax):
     @property
     def width(self) -> int:
         return len(self.levels or ())
-
-    @property
-    def may_overdisperse(self) -> bool:
-        return False
 
     def link_variance(self, information: np.ndarray) -> np.ndarray:
         """The level that is chosen has the highest η plus Gumbel noise."""
@@ -162,29 +153,42 @@ class Multinomial(Drawn, _Softmax):
 
     name = "multinomial"
     support = "numbers from 0 up"
+    compositional = True
 
     @property
     def width(self) -> int:
         return self.size
 
     @property
-    def trials(self) -> Array:
+    def trials(self) -> Array:  # type: ignore[override]
         return (self.total or 1.0) if self.row_totals is None else self.row_totals
+
+    @property
+    def expects_counts(self) -> bool:  # type: ignore[override]
+        return self.total is None
+
+    @property
+    def overdispersion_remedy(self) -> str:
+        return f"the family negative_binomial with {option('row_effect', True)}"
+
+    def as_independent_cells(self, eta: Array) -> tuple[Family, Array]:
+        """Poisson cells with the same means, which are multinomial given their total."""
+        return Poisson(), np.log(self.expected(self.among_present(eta)) + 1e-300)
 
     def link_variance(self, information: np.ndarray) -> np.ndarray:
         return Poisson().link_variance(information)
 
-    def _among_present(self, eta: Array) -> Array:
+    def among_present(self, eta: Array) -> Array:
         return eta if self.present is None else eta - 1e30 * (1 - self.present)
 
     def log_constant(self, x: Array) -> Array:
-        # Spread in proportion to x, so that a missing cell takes no share.
+        # The row's constant is shared out in proportion to x, so a missing cell takes none.
         total = x.sum(axis=-1, keepdims=True)
         return gammaln(total + 1) * x / jnp.maximum(total, 1e-30) - gammaln(x + 1)
 
     def draw(self, rng: Any, eta: Array) -> Array:
-        """The parts that a row has keep their total. The others are drawn alongside them."""
-        xp, among = eta.__array_namespace__(), self._among_present(eta)
+        """The cells that a row has keep their total. Missing ones are drawn at the same depth."""
+        xp, among = eta.__array_namespace__(), self.among_present(eta)
         trials = xp.broadcast_to(xp.ceil(self.trials), eta.shape)[..., :1]
         counts = rng.multinomial(trials[..., 0].astype(int), self.mean(among)).astype(eta.dtype)
         if self.present is None:
@@ -204,7 +208,7 @@ class Multinomial(Drawn, _Softmax):
             raise InputError("A multinomial needs at least two columns.")
         return self.replace(size=x.shape[1])
 
-    def meet(self, x: Array) -> tuple[Self, Array]:
+    def mask_missing(self, x: Array) -> tuple[Self, Array]:
         xp = x.__array_namespace__()
         sums = xp.nansum(x, axis=1, keepdims=True)
         if self.total is not None:

@@ -1,20 +1,17 @@
 """Tail probabilities that stay finite where SciPy's underflow."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from scipy.special import betainc, betaincc, expit
 
-if TYPE_CHECKING:
-    from bayes_epca.families.base import Family
 
-
-def log_tail(family: "Family", x: np.ndarray, eta: np.ndarray, upper: bool) -> np.ndarray:
+def log_tail(family: Any, x: np.ndarray, eta: np.ndarray, upper: bool) -> np.ndarray:
     """log P(X > x), or log P(X ≤ x).
 
-    Past underflow the density falls so steeply that the tail is a geometric series or, for a
-    measured x, the density of log x over its log slope.
+    Where SciPy's value underflows, the density falls so steeply that the tail is close to a
+    geometric series. For a continuous x, the series is taken in log x.
     """
     x, eta = np.broadcast_arrays(np.asarray(x, dtype=float), np.asarray(eta, dtype=float))
     with np.errstate(all="ignore"):

@@ -1,39 +1,35 @@
-"""Draws from a posterior."""
+"""Draws from a posterior, and the record of the run that made them."""
 
-import dataclasses
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-from bayes_epca._jax import Array, pytree
-from bayes_epca.core.problem import Problem
-from bayes_epca.core.terms import Factors
+from bayes_epca._jax import Array, Frozen, pytree
+from bayes_epca.core import Dispersions, Parameters, Problem
+from bayes_epca.inference import axes
 
 
 @pytree
-class Draws:
+class Draws(Frozen):
     """Parameters with a leading axis over draws."""
 
-    factors: Factors
-    free: tuple[Any, ...]  # each block's unconstrained dispersion, or None
+    params: Parameters
+    dispersions: Dispersions
     hyper: Array  # (draws, size) the learned priors' hyperparameters
-    #: (draws, k, k) with the scores' Gram matrix, where weighted rows were sampled as copies and
-    #: `factors` holds one copy of each.
+    #: The `score_roots`, if weighted rows were sampled as copies. `params` has one copy of each.
     roots: Array = None
 
     @classmethod
-    def single(cls, problem: Problem, factors: Factors) -> "Draws":
+    def single(cls, problem: Problem, params: Parameters) -> "Draws":
         """A point estimate as one draw."""
-        point = cls(factors, problem.free, problem.priors.levels.hyper)
+        point = cls(params, problem.dispersions, problem.priors.fixed_effects.hyper)
         return jax.tree.map(lambda x: np.asarray(x)[None], point)
 
     @classmethod
     def joined(cls, parts: Any) -> "Draws":
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
-
-    def with_factors(self, factors: Factors) -> "Draws":
-        return dataclasses.replace(self, factors=factors)
 
     def evenly(self, count: int) -> "Draws":
         return self[np.linspace(0, len(self) - 1, count).astype(int)]
@@ -41,14 +37,62 @@ class Draws:
     def mean(self) -> "Draws":
         return jax.tree.map(lambda x: x.mean(axis=0, dtype=float), self)
 
+    def as_axes(self, problem: Problem, dtype: Any) -> "Draws":
+        """Turn each draw into principal axes, and store them in this precision."""
+        params = axes.principal_axes(problem, self.params)
+        return self.replace(params=jax.tree.map(lambda x: x.astype(dtype), params))
+
     def score_roots(self, weight: np.ndarray) -> Array:
-        """(draws, k, k) R, where RᵀR is the Gram matrix of the scores under the row weights."""
+        """For each draw, a (k, k) R such that RᵀR is the weighted Gram matrix of the scores."""
         if self.roots is not None:
             return self.roots
-        return np.linalg.qr(self.factors.scores * np.sqrt(weight)[:, None], mode="r")
+        return np.linalg.qr(self.params.scores * np.sqrt(weight)[:, None], mode="r")
 
     def __len__(self) -> int:
-        return len(self.factors.scores)
+        return len(self.params.scores)
 
     def __getitem__(self, index: Any) -> "Draws":
         return jax.tree.map(lambda leaf: leaf[index], self)
+
+
+def join_chains(slices: list[list[Draws]]) -> Draws:
+    """Join slices of draws chain after chain, and free each as it is copied."""
+    chains, count = len(slices[0]), sum(len(by_chain[0]) for by_chain in slices)
+    first, start = slices[0][0], 0
+    joined = jax.tree.map(lambda x: np.empty((chains * count, *x.shape[1:]), x.dtype), first)
+    while slices:
+        by_chain = slices.pop(0)
+        for chain, part in enumerate(by_chain):
+            for whole, piece in zip(*map(jax.tree.leaves, (joined, part)), strict=True):
+                whole[chain * count + start :][: len(part)] = piece
+        start += len(by_chain[0])
+    return joined
+
+
+@dataclass(frozen=True)
+class Settings(Frozen):
+    """What the user asked of a posterior. None leaves the choice to `policy`."""
+
+    chains: int = 4
+    draws: int | None = None
+    warmup: int | None = None
+    target_accept: float | None = None
+    max_tree_depth: int = 10
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Posterior(Frozen):
+    draws: Draws  # aligned principal axes, chain after chain
+    statistics: dict[str, np.ndarray]  # each (chains, draws); none for a variational fit
+    convergence: Any  # a `Convergence`, or a variational fit's `VariationalConvergence`
+    settings: Settings  # with the values that the run chose
+    gradients: int  # of the whole run, warm-up and abandoned rounds included
+
+    @property
+    def sampled(self) -> bool:
+        return bool(self.statistics)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.settings.chains, len(self.draws) // self.settings.chains

@@ -10,7 +10,7 @@ import h5py
 
 from bayes_epca.data.matrix import Layers, Matrix, of_anndata
 from bayes_epca.data.on_disk import OnDisk, extent, is_by_rows
-from bayes_epca.io import labels, limits, matrices
+from bayes_epca.io import labels, limits, matrix_files
 from bayes_epca.io.options import Options, optional
 from bayes_epca.io.source import Source
 
@@ -31,7 +31,7 @@ def read_h5ad(path: Path, options: Options) -> Source:
                 adata = anndata.read_h5ad(path)
             matrix, obs, var = of_anndata(adata, options.layer), adata.obs, adata.var
     matrix = dataclasses.replace(matrix, columns=labels.distinct(map(str, matrix.axes[1])))
-    source = matrices.arranged(matrix, f"AnnData {options.layer or 'X'}", options)
+    source = matrix_files.as_source(matrix, f"AnnData {options.layer or 'X'}", options)
     return dataclasses.replace(source, annotations=var if source.turned else obs)
 
 

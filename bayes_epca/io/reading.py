@@ -11,7 +11,7 @@ import pandas as pd
 from bayes_epca.data.matrix import Matrix
 from bayes_epca.data.on_disk import OnDisk
 from bayes_epca.errors import InputError
-from bayes_epca.io import h5ad, limits, matrices, tables, tenx, typed_tables
+from bayes_epca.io import h5ad, limits, matrix_files, tenx, text_tables, typed_tables
 from bayes_epca.io.lines import OPENERS
 from bayes_epca.io.options import Options
 from bayes_epca.io.source import Source
@@ -20,8 +20,8 @@ from bayes_epca.wording import option
 Reader = Callable[[Path, Options], Source]
 
 _TABLES: dict[str, Reader] = {
-    ".xlsx": tables.read_workbook,
-    ".xlsm": tables.read_workbook,
+    ".xlsx": text_tables.read_workbook,
+    ".xlsm": text_tables.read_workbook,
     ".parquet": typed_tables.read_parquet,
     ".pq": typed_tables.read_parquet,
     ".sav": typed_tables.read_spss,
@@ -29,10 +29,10 @@ _TABLES: dict[str, Reader] = {
     ".dta": typed_tables.read_stata,
 }
 _READERS: dict[str, Reader] = _TABLES | {
-    ".npy": matrices.read_npy,
-    ".npz": matrices.read_npz,
-    ".mtx": matrices.read_matrix_market,
-    ".biom": matrices.read_biom,
+    ".npy": matrix_files.read_npy,
+    ".npz": matrix_files.read_npz,
+    ".mtx": matrix_files.read_matrix_market,
+    ".biom": matrix_files.read_biom,
     ".h5": tenx.read_h5,
     ".h5ad": h5ad.read_h5ad,
 }
@@ -136,13 +136,13 @@ def _reader(path: Path, options: Options) -> Reader:
             f"{suffix} files are not read. Save it as CSV, or as {', '.join(_READERS)}."
         )
     else:
-        reader = _READERS.get(suffix, tables.read_text)
-    layered = h5ad.read_h5ad, matrices.read_npz, tenx.read_h5, tables.read_text
+        reader = _READERS.get(suffix, text_tables.read_text)
+    layered = h5ad.read_h5ad, matrix_files.read_npz, tenx.read_h5, text_tables.read_text
     if options.layer and reader not in layered:
         raise InputError(f"This format has no layers. Leave out {option('layer', ...)}.")
-    if options.sheet and reader is not tables.read_workbook:
+    if options.sheet and reader is not text_tables.read_workbook:
         raise InputError(f"Only workbooks have sheets. Leave out {option('sheet', ...)}.")
-    if options.long and reader not in (tables.read_text, *_TABLES.values()):
+    if options.long and reader not in (text_tables.read_text, *_TABLES.values()):
         raise InputError(
             f"A matrix is not in long form. Leave out {option('row_field', ...)} and the options "
             "that go with it."

@@ -12,15 +12,15 @@ import scipy.sparse
 from bayes_epca.data.matrix import Matrix
 from bayes_epca.data.table import some
 from bayes_epca.errors import InputError
-from bayes_epca.io import labels, limits, lines, matrices
+from bayes_epca.io import labels, limits, lines, matrix_files
 from bayes_epca.io.options import Options, tell
 from bayes_epca.io.source import Source
 from bayes_epca.wording import option
 
 
 def read_folder(folder: Path, options: Options) -> Source:
-    options = matrices.turned_by_default(options)
-    counts = matrices.matrix_market(_member(folder, "matrix.mtx"), bool(options.transpose))
+    options = matrix_files.turned_by_default(options)
+    counts = matrix_files.matrix_market(_member(folder, "matrix.mtx"), bool(options.transpose))
     features, barcodes = (
         [line.fields for line in lines.from_text(path, Options(delimiter="\t"))[0]]
         for path in (_member(folder, "features.tsv", "genes.tsv"), _member(folder, "barcodes.tsv"))
@@ -44,7 +44,7 @@ def _member(folder: Path, *names: str) -> Path:
 
 def read_h5(path: Path, options: Options) -> Source:
     """Version 3 has the one group `matrix`, and version 2 a group for each genome."""
-    options = matrices.turned_by_default(options)
+    options = matrix_files.turned_by_default(options)
     with h5py.File(path, "r") as file:
         names = [x for x in file if isinstance(file[x], h5py.Group) and "barcodes" in file[x]]
         if not names:
@@ -89,4 +89,4 @@ def _genes(
         others = some(np.unique(np.array(kinds)[~genes]))
         tell(f"Kept the gene expression features, and left out {others}.")
         counts, names = scipy.sparse.csr_array(counts)[genes], names[genes]
-    return matrices.arranged(Matrix(counts, names, pd.Index(barcodes)), kind, options)
+    return matrix_files.as_source(Matrix(counts, names, pd.Index(barcodes)), kind, options)

@@ -5,9 +5,9 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayes_epca.checks.access import fit_of, has_shares
+from bayes_epca import arguments
 from bayes_epca.errors import InputError
-from bayes_epca.estimators import arguments
+from bayes_epca.results import Result, estimates
 
 #: Okabe and Ito's colours for colour-blind readers, with yellow last because it is faint on white.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F0E442")
@@ -46,22 +46,23 @@ def zero_line(ax: Axes) -> None:
     ax.axvline(0, color=FAINT, linewidth=0.8, zorder=0)
 
 
-def rank(estimator: Any) -> int:
+def rank(result: Result) -> int:
     """The number of components, for a plot that needs some."""
-    k = fit_of(estimator).point.rank
-    if not k:
+    if not result.rank:
         raise InputError("The fit has no components to plot. Fit it with n_components=1 or more.")
-    return k
+    return result.rank
 
 
-def position(estimator: Any, component: int) -> int:
-    return arguments.whole("component", component, 1, rank(estimator)) - 1
+def position(result: Result, component: int) -> int:
+    return arguments.whole("component", component, 1, rank(result)) - 1
 
 
-def axis_name(estimator: Any, index: int) -> str:
-    share = f"{estimator.explained_deviance_ratio_[index]:.1%} of deviance" * has_shares(estimator)
-    details = ", ".join(filter(None, [fit_of(estimator).rotation_name, share]))
-    return estimator.component_labels_[index] + f" ({details})" * bool(details)
+def axis_name(result: Result, index: int) -> str:
+    share = f"{estimates.deviance_shares(result)[index]:.1%} of deviance" * estimates.has_shares(
+        result
+    )
+    details = ", ".join(filter(None, [result.rotation_name, share]))
+    return result.component_labels[index] + f" ({details})" * bool(details)
 
 
 def probability(prob: float) -> float:

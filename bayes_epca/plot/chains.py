@@ -7,11 +7,12 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from bayes_epca.checks.access import fit_of, posterior_of
+from bayes_epca import arguments
 from bayes_epca.errors import InputError
-from bayes_epca.estimators import arguments, outputs
-from bayes_epca.inference import convergence
+from bayes_epca.inference.mcmc import convergence
 from bayes_epca.plot import canvas
+from bayes_epca.results import result_of
+from bayes_epca.results.estimates import labelled_dispersions
 
 KINDS = ("trace", "rank", "ess", "energy")
 #: Beyond this many singular values, the rest appear only if they are among the worst-mixing.
@@ -20,27 +21,27 @@ LEADING = 4
 
 def watched(estimator: Any, worst: int = 3) -> Any:
     """An ArviZ object of the leading singular values and the `worst` others by bulk ESS."""
-    fit, posterior = fit_of(estimator), posterior_of(estimator, "A plot of the chains")
+    result = result_of(estimator)
+    posterior = result.posterior_for("A plot of the chains")
     if not posterior.sampled:
         raise InputError("A variational fit has no chains to diagnose. Use method='nuts'.")
-    schema, seed = fit.encoding.schema, posterior.settings.seed
-    found = convergence.identified(fit.problem, posterior.draws, seed)
-    length = "length of rotated scores" if fit.rotation_name else "singular value"
-    names = [f"{length} {number + 1}" for number in range(fit.point.rank)]
+    schema, seed = result.schema, posterior.settings.seed
+    found = convergence.identified(result.problem, posterior.draws, seed)
+    length = "length of rotated scores" if result.rotation_name else "singular value"
+    names = [f"{length} {number + 1}" for number in range(result.rank)]
     names += [
-        f"Θ[{canvas.text(fit.encoding.rows[i], 16)}, {canvas.text(schema.labels[j], 16)}]"
-        for i, j in zip(*convergence.sampled_cells(fit.problem.shape, seed), strict=True)
+        f"Θ[{canvas.text(result.encoding.rows[i], 16)}, {canvas.text(schema.labels[j], 16)}]"
+        for i, j in zip(*convergence.sampled_cells(result.problem.shape, seed), strict=True)
     ]
-    values = [fit.lengths(posterior.draws), found["cells of Θ"]]
-    dispersions = outputs.dispersions(schema, fit.problem, posterior.draws.free)
-    for name, (labels, draws) in dispersions.items():
+    values = [result.lengths(posterior.draws), found["cells of Θ"]]
+    for name, (labels, draws) in labelled_dispersions(result, sampled=True).items():
         values.append(draws.reshape(len(draws), -1))
         for index in np.ndindex(draws.shape[1:]):
             parts = [] if labels is None else [canvas.text(labels[index[0]]), *map(str, index[1:])]
             names.append(f"{name}[{', '.join(parts)}]" if parts else name)
 
     chains = _halved(np.hstack(values).reshape(*posterior.statistics["lp"].shape, -1))
-    shape, leading = chains.shape[:2], min(fit.point.rank, LEADING)
+    shape, leading = chains.shape[:2], min(result.rank, LEADING)
     others = leading + np.flatnonzero(np.ptp(chains[:, :, leading:], axis=(0, 1)) > 0)
     slowest = others[np.argsort(convergence.mixing(chains[:, :, others])[1], kind="stable")]
     variables: dict[str, Any] = {}

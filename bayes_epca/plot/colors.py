@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba_array
-from matplotlib.lines import Line2D
+from matplotlib.stacked import Line2D
 
 from bayes_epca.data.encoding import Encoding
 from bayes_epca.data.table import matched
@@ -63,11 +63,11 @@ def _marker(group: int | np.integer) -> str:
     return MARKERS[group % len(MARKERS)]
 
 
-def coloring(color: Any, coding: Encoding) -> Coloring:
-    rows, n = coding.rows, len(coding.rows)
+def coloring(color: Any, encoding: Encoding) -> Coloring:
+    rows, n = encoding.rows, len(encoding.rows)
     if color is None:
         return Coloring(np.repeat(to_rgba_array(canvas.BLUE), n, axis=0), np.zeros(n, int))
-    color = matched(color, rows, coding.named_rows or not rows.equals(pd.RangeIndex(n)), "color")
+    color = matched(color, rows, encoding.named_rows or not rows.equals(pd.RangeIndex(n)), "color")
     if np.shape(color) not in ((n,), (n, 1)):
         raise InputError(
             f"color needs a label or a number for each of the {n:,} rows, but its shape is "

@@ -7,9 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.cluster import hierarchy
 
-from bayes_epca.checks.access import fit_of, has_shares
-from bayes_epca.estimators import arguments
+from bayes_epca import arguments
 from bayes_epca.plot import canvas
+from bayes_epca.results import estimates, result_of
+from bayes_epca.results.correlation import residual_correlation
+from bayes_epca.results.intervals import interval
 
 #: A scree plot of up to this many components gives each one's share of the deviance.
 ANNOTATED = 10
@@ -17,24 +19,25 @@ ANNOTATED = 10
 
 def scree(estimator: Any, *, prob: float = 0.9, ax: Axes | None = None) -> Axes:
     """The singular values, with `prob` intervals for a posterior."""
-    fit, k, prob = fit_of(estimator), canvas.rank(estimator), canvas.probability(prob)
-    numbers, values = np.arange(1, k + 1), estimator.singular_values_
+    result = result_of(estimator)
+    k, prob = canvas.rank(result), canvas.probability(prob)
+    numbers, values = np.arange(1, k + 1), estimates.singular_values(result)
     ax = canvas.axes(ax)
     ax.plot(numbers, values, "o-", color=canvas.BLUE, linewidth=1, markersize=5 if k < 30 else 3)
-    if fit.posterior is not None:
-        lower, upper = estimator.interval("singular_values", prob)
+    if result.posterior is not None:
+        lower, upper = interval(result, "singular_values", prob)
         ax.vlines(numbers, lower, upper, canvas.BLUE, linewidth=2)
-    annotated = k <= ANNOTATED and has_shares(estimator)
+    annotated = k <= ANNOTATED and estimates.has_shares(result)
     if annotated:
-        shares = zip(numbers, estimator.explained_deviance_ratio_, strict=True)
+        shares = zip(numbers, estimates.deviance_shares(result), strict=True)
         ax.set_xticks(numbers, [f"{number}\n{share:.1%}" for number, share in shares], fontsize=8.5)
     else:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set_xlim(0.5, k + 0.5)
     ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
     ax.set_xlabel("Component" + ", and its share of the deviance" * annotated)
-    ax.set_ylabel("Length of the rotated scores" if fit.rotation_name else "Singular value")
-    canvas.note(ax, f"Bars: {prob:.0%} intervals" * (fit.posterior is not None))
+    ax.set_ylabel("Length of the rotated scores" if result.rotation_name else "Singular value")
+    canvas.note(ax, f"Bars: {prob:.0%} intervals" * (result.posterior is not None))
     return ax
 
 
@@ -42,39 +45,40 @@ def loadings(
     estimator: Any, component: int = 1, *, top: int = 15, prob: float = 0.9, ax: Axes | None = None
 ) -> Axes:
     """A component's `top` loadings by size, with `prob` intervals for a posterior."""
-    fit, index = fit_of(estimator), canvas.position(estimator, component)
-    values, prob = fit.point.loadings[index], canvas.probability(prob)
+    result = result_of(estimator)
+    index = canvas.position(result, component)
+    values, prob = result.point.loadings[index], canvas.probability(prob)
     largest = np.argsort(-np.abs(values), kind="stable")[: arguments.whole("top", top, 1)]
     order, places = largest[np.argsort(values[largest], kind="stable")], np.arange(len(largest))
 
     ax = canvas.axes(ax, (canvas.SIZE[0], max(2.5, 1.2 + 0.2 * len(order))))
     canvas.zero_line(ax)
     shades = np.where(values[order] < 0, canvas.ORANGE, canvas.BLUE).tolist()
-    if fit.posterior is not None:
-        lower, upper = (bound[index, order] for bound in estimator.interval("loadings", prob))
+    if result.posterior is not None:
+        lower, upper = (bound[index, order] for bound in interval(result, "loadings", prob))
         ax.hlines(places, lower, upper, shades, linewidth=1.5)
     ax.scatter(values[order], places, 24, shades, zorder=3)
-    ax.set_yticks(places, [canvas.text(x) for x in estimator.column_labels_[order]], fontsize=8.5)
+    ax.set_yticks(places, [canvas.text(x) for x in result.schema.labels[order]], fontsize=8.5)
     ax.set_ylim(-0.7, len(order) - 0.3)
     ax.xaxis.set_major_locator(MaxNLocator(5))
     ax.grid(axis="y", color="#EEEEEE")
     ax.set_axisbelow(True)
-    ax.set_xlabel(f"Loading on {canvas.axis_name(estimator, index)}")
+    ax.set_xlabel(f"Loading on {canvas.axis_name(result, index)}")
     canvas.note(
         ax,
         f"The largest {len(order)} of {len(values):,}" * (len(order) < len(values)),
-        f"Bars: {prob:.0%} intervals" * (fit.posterior is not None),
+        f"Bars: {prob:.0%} intervals" * (result.posterior is not None),
     )
     return ax
 
 
 def correlation(estimator: Any, *, top: int = 40, ax: Axes | None = None) -> Axes:
     """`residual_correlation()` among the `top` columns that load most, in clustered order."""
-    canvas.rank(estimator)
+    canvas.rank(result := result_of(estimator))
     # Weighting by the singular values would fill the map with one component, and so with ±1.
-    strength = np.linalg.norm(fit_of(estimator).point.loadings, axis=0)
+    strength = np.linalg.norm(result.point.loadings, axis=0)
     chosen = np.argsort(-strength, kind="stable")[: arguments.whole("top", top, 2)]
-    matrix = estimator.residual_correlation(chosen)
+    matrix = residual_correlation(result, chosen)
     if len(matrix) > 2:
         tree = hierarchy.linkage(np.nan_to_num(matrix.to_numpy()), "average", optimal_ordering=True)
         order = hierarchy.leaves_list(tree)

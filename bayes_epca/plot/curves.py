@@ -6,19 +6,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from bayes_epca.checks.access import fit_of
 from bayes_epca.errors import InputError
 from bayes_epca.plot import canvas
+from bayes_epca.results import result_of
 
 
 def trace(estimator: Any, *, ax: Axes | None = None) -> Axes:
     """How far the objective of an `EPCA` stood above its least value, at each step."""
-    fit = fit_of(estimator)
-    if fit.trace is None:
+    result = result_of(estimator)
+    if result.trace is None:
         raise InputError("A posterior has no optimiser's trace. Use plot.diagnostics, or its map_.")
-    if not len(fit.trace):
+    if not len(result.trace):
         raise InputError("The fit took no optimiser steps, so it has no trace to plot.")
-    gaps = np.asarray(fit.trace) - np.min(fit.trace)
+    gaps = np.asarray(result.trace) - np.min(result.trace)
     ax = canvas.axes(ax)
     ax.plot(np.arange(1, len(gaps) + 1), gaps, ".-", color=canvas.BLUE, linewidth=1, markersize=3)
     if gaps.any():
@@ -26,7 +26,7 @@ def trace(estimator: Any, *, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="Step", ylabel="Objective above its least value")
     # The curve plunges at the last step of any run, so it cannot be left to give the verdict.
-    canvas.note(ax, "The optimiser " + ("converged" if fit.converged else "did not converge"))
+    canvas.note(ax, "The optimiser " + ("converged" if result.converged else "did not converge"))
     return ax
 
 

@@ -6,13 +6,13 @@ import numpy as np
 import scipy.stats
 from matplotlib.axes import Axes
 
-from bayes_epca.checks import access, quantile_residuals
+from bayes_epca.checks import quantile_residuals
+from bayes_epca.checks.subsamples import observed_chunks, sample_rows, some_of
 from bayes_epca.data.table import some
 from bayes_epca.errors import InputError
-from bayes_epca.estimators import outputs
-from bayes_epca.estimators.fitted import Fit
-from bayes_epca.families import Ordinal
 from bayes_epca.plot import canvas
+from bayes_epca.results import Result, result_of
+from bayes_epca.results.cellwise import select_rows
 
 MOST_POINTS, MOST_DRAWS, BINS = 5000, 50, 12
 
@@ -23,18 +23,18 @@ def observed_fitted(estimator: Any, *, family: str | None = None, ax: Axes | Non
     Families share no scale, so a mixed table shows the one named by `family`, or its first.
     Gaussian columns are standardised, lest their levels alone make the fit look good.
     """
-    fit = access.fit_of(estimator)
-    families = {each.name: each for each in fit.problem.families}
+    result = result_of(estimator)
+    families = {each.name: each for each in result.problem.families}
     name = next(iter(families)) if family is None else family
     if name not in families:
         raise InputError(f"The fit has no family {name!r}. Choose from {some(families, 20)}.")
-    rows = access.sample_rows(fit)
-    fitted, observed = _pairs(fit, name, rows)
+    rows = sample_rows(result)
+    fitted, observed = _pairs(result, name, rows)
     if not len(fitted):
         raise InputError(f"No observed {name} cell has a finite fitted mean to plot.")
 
     ax = canvas.axes(ax, (5.4, 5))
-    shown = access.some_of(len(fitted), MOST_POINTS)
+    shown = some_of(len(fitted), MOST_POINTS)
     alpha = float(np.clip(300 / len(shown), 0.12, 0.6))
     ax.scatter(fitted[shown], observed[shown], 9, canvas.BLUE, alpha=alpha, linewidths=0)
     bins = np.array_split(np.argsort(fitted), np.clip(len(fitted) // 15, 1, BINS))
@@ -47,7 +47,7 @@ def observed_fitted(estimator: Any, *, family: str | None = None, ax: Axes | Non
         _compress(ax, families[name].discrete, observed.min(), high)
     units = " (standardised)" * families[name].quadratic
     ax.set(xlabel=f"Fitted mean{units}", ylabel=f"Observed{units}")
-    sampled = len(shown) < len(fitted) or len(rows) < fit.problem.shape[0]
+    sampled = len(shown) < len(fitted) or len(rows) < result.problem.shape[0]
     count = f"A sample of {len(shown):,}" if sampled else f"All {len(shown):,}"
     canvas.note(ax, f"{count} {canvas.text(name)} cells", "Diamonds: means in bins of equal count")
     return ax
@@ -63,17 +63,15 @@ def _compress(ax: Axes, discrete: bool, least: float, most: float) -> None:
             scale("log")
 
 
-def _pairs(fit: Fit, name: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _pairs(result: Result, name: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The fitted means and the values of one family's observed cells, flat."""
-    problem, draws = outputs.select_rows(fit.problem, fit.thinned(MOST_DRAWS), rows)
-    both, schema, quadratic = np.full((2, *problem.shape), np.nan), fit.encoding.schema, False
-    for at, index, block, eta, weight in access.slabs(problem, draws):
+    problem, draws = select_rows(result.problem, result.thinned(MOST_DRAWS), rows)
+    both, schema, quadratic = np.full((2, *problem.shape), np.nan), result.schema, False
+    for at, index, block, eta, weight in observed_chunks(problem, draws):
         if block.family.name == name:
             group = schema.groups[index]
-            pair = schema.means(
-                group, np.stack([access.expected(block, eta).mean(axis=0), block.x])
-            )
-            if isinstance(block.family, Ordinal):
+            pair = schema.means(group, np.stack([block.family.cell_mean(eta).mean(0), block.x]))
+            if block.family.ordered:
                 pair[0] = schema.expected(group, block.family, eta).mean(axis=0)
             both[:, at, block.columns] = np.where(weight > 0, pair, np.nan)
             quadratic = block.family.quadratic
@@ -87,8 +85,8 @@ def _pairs(fit: Fit, name: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 def qq(estimator: Any, *, random_state: Any = 0, ax: Axes | None = None) -> Axes:
     """Quantile residuals against the normal's quantiles, with a pointwise 95% band."""
-    fit = access.fit_of(estimator)
-    rows = access.sample_rows(fit)
+    result = result_of(estimator)
+    rows = sample_rows(result)
     values = quantile_residuals(estimator, rows=rows, random_state=random_state).to_numpy()
     values = np.sort(values[~np.isnan(values)])
     count = len(values)
@@ -104,6 +102,6 @@ def qq(estimator: Any, *, random_state: Any = 0, ax: Axes | None = None) -> Axes
     ax.plot(normal[[0, -1]], normal[[0, -1]], color=canvas.GREY, linewidth=1)
     ax.scatter(normal[at], values[at], 9, canvas.BLUE, linewidths=0, zorder=3)
     ax.set(xlabel="Normal quantile", ylabel="Quantile residual")
-    sampled = f" in {len(rows):,} of the rows" * (len(rows) < fit.problem.shape[0])
+    sampled = f" in {len(rows):,} of the rows" * (len(rows) < result.problem.shape[0])
     canvas.note(ax, f"{count:,} cells{sampled}", "Band: pointwise 95% limits under a true model")
     return ax

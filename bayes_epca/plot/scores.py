@@ -6,13 +6,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
-from bayes_epca.checks.access import fit_of, some_of
+from bayes_epca import arguments
+from bayes_epca.checks.subsamples import some_of
 from bayes_epca.errors import InputError
-from bayes_epca.estimators import arguments
-from bayes_epca.estimators.fitted import Fit
 from bayes_epca.plot import canvas
+from bayes_epca.plot.annotations import Names
 from bayes_epca.plot.colors import coloring
-from bayes_epca.plot.labels import Names
+from bayes_epca.results import result_of
 
 #: Up to this many rows, a biplot names them, and a ranking grows to name them.
 NAMED_POINTS, NAMED_PLACES = 50, 120
@@ -38,24 +38,27 @@ def biplot(
     up to `regions` rows get an ellipse that holds `prob` of their draws. `labels` says whether to
     name the rows; by default they are named if few. A fit with one component gives `ranking`.
     """
-    fit = fit_of(estimator)
+    result = result_of(estimator)
     if np.shape(components) != (2,) or components[0] == components[1]:
         raise InputError(f"components must be two different numbers, not {components!r}.")
-    if canvas.rank(estimator) == 1 and tuple(components) == (1, 2):
+    if canvas.rank(result) == 1 and tuple(components) == (1, 2):
         return ranking(estimator, color=color, prob=prob, ax=ax)
-    pair = [canvas.position(estimator, component) for component in components]
+    pair = [canvas.position(result, component) for component in components]
     prob = canvas.probability(prob)
-    points, vectors = fit.point.scores[:, pair], fit.point.loadings[pair].T
+    points, vectors = result.point.scores[:, pair], result.point.loadings[pair].T
     n, lengths = len(points), np.hypot(*vectors.T)
     longest = np.argsort(-lengths, kind="stable")[: arguments.whole("arrows", arrows, 0)]
-    ringed = some_of(n, arguments.whole("regions", regions, 0) * (fit.posterior is not None))
-    colors = coloring(color, fit.encoding)
+    ringed = some_of(n, arguments.whole("regions", regions, 0) * (result.posterior is not None))
+    colors = coloring(color, result.encoding)
 
     ax = canvas.axes(ax, (7.2, 6))
     canvas.zero_line(ax)
     ax.axhline(0, color=canvas.FAINT, linewidth=0.8, zorder=0)
     if len(ringed):
-        rings, shades = ellipses(_score_draws(fit, ringed)[:, :, pair], prob), colors.rgba[ringed]
+        rings, shades = (
+            ellipses(result.draws.params.scores[:, ringed][:, :, pair], prob),
+            colors.rgba[ringed],
+        )
         ax.add_collection(
             PolyCollection(
                 list(rings), facecolors=shades * [1, 1, 1, min(0.035, 2 / len(ringed))],
@@ -72,15 +75,15 @@ def biplot(
             color=canvas.INK, width=0.0025, headwidth=5, headlength=6, headaxislength=5.5, zorder=4,
         )  # fmt: skip
         ax.update_datalim([*tips, (0, 0)])
-    names.add(estimator.column_labels_[longest], tips, canvas.INK, 9)
+    names.add(result.schema.labels[longest], tips, canvas.INK, 9)
     if n <= NAMED_POINTS if labels is None else labels:
         outermost = np.argsort(-np.hypot(*points.T))[: 4 * NAMED_POINTS]
-        names.add(fit.encoding.rows[outermost], points[outermost], canvas.GREY, 6.5)
+        names.add(result.encoding.rows[outermost], points[outermost], canvas.GREY, 6.5)
 
     ax.margins(0.08)
     ax.autoscale_view()
     ax.set_aspect("equal", adjustable="datalim")
-    ax.set(xlabel=canvas.axis_name(estimator, pair[0]), ylabel=canvas.axis_name(estimator, pair[1]))
+    ax.set(xlabel=canvas.axis_name(result, pair[0]), ylabel=canvas.axis_name(result, pair[1]))
     which = f", the longest {len(tips)} of {len(vectors):,}" * (len(tips) < len(vectors))
     sampled = f" of {len(ringed)} random rows" * (len(ringed) < n)
     canvas.note(
@@ -102,11 +105,6 @@ def ellipses(draws: np.ndarray, prob: float) -> np.ndarray:
     angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)
     circle = np.stack([np.cos(angles), np.sin(angles)], axis=1)
     return centre[:, None] + np.einsum("iab,ib,i,vb->iva", directions, lengths, radius, circle)
-
-
-def _score_draws(fit: Fit, rows: np.ndarray) -> np.ndarray:
-    assert fit.posterior is not None
-    return fit.posterior.draws.factors.scores[:, rows].astype(float)
 
 
 def _stretch(points: np.ndarray, longest: float) -> float:
@@ -131,16 +129,17 @@ def ranking(
 
     Where the axes have no room for every name, evenly spaced rows are named.
     """
-    fit, index = fit_of(estimator), canvas.position(estimator, component)
-    scores, prob = estimator.scores_[:, index], canvas.probability(prob)
+    result = result_of(estimator)
+    index = canvas.position(result, component)
+    scores, prob = result.point.scores[:, index], canvas.probability(prob)
     n, order = len(scores), np.argsort(scores, kind="stable")
-    colors, places = coloring(color, fit.encoding), np.argsort(order)
+    colors, places = coloring(color, result.encoding), np.argsort(order)
 
     ax = canvas.axes(ax, ranking_size(n))
     canvas.zero_line(ax)
     barred = order[_evenly(n, MOST_INTERVALS)]
-    if fit.posterior is not None:
-        draws = _score_draws(fit, barred)[:, :, index]
+    if result.posterior is not None:
+        draws = result.draws.params.scores[:, barred, index]
         lower, upper = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
         few = n <= NAMED_PLACES
         ax.hlines(
@@ -152,14 +151,14 @@ def ranking(
     height = ax.figure.bbox.height / ax.figure.dpi * ax.get_position().height
     fits = n * LINE <= height / 0.77
     named = _evenly(n, n if fits else max(2, int(height / LINE / 2)))
-    ax.set_yticks(named, [canvas.text(x) for x in fit.encoding.rows[order[named]]], fontsize=7)
+    ax.set_yticks(named, [canvas.text(x) for x in result.encoding.rows[order[named]]], fontsize=7)
     ax.set_ylim(-0.7 - 0.01 * n, n - 0.3 + 0.01 * n)
-    ax.set_xlabel(canvas.axis_name(estimator, index))
+    ax.set_xlabel(canvas.axis_name(result, index))
     sampled = f" of {len(barred):,} evenly spaced rows" * (len(barred) < n)
     canvas.note(
         ax,
         f"{n:,} rows in order; {len(named)} are named" * (len(named) < n),
-        f"Bars: {prob:.0%} intervals{sampled}" * (fit.posterior is not None),
+        f"Bars: {prob:.0%} intervals{sampled}" * (result.posterior is not None),
     )
     return ax
 

@@ -1,35 +1,35 @@
 """The prior on scores and loadings.
 
-Rows' scores are normal, and so are columns' loadings, each with a covariance that is learned. With
-those covariances integrated out, the density depends only on the two Gram matrices:
+The rows' scores A are normal, and so are the columns' loadings V, each with a learned covariance.
+With the covariances integrated out, the log density depends only on the two Gram matrices:
 
     −(n − k)/2 · log|AᵀA|  −  (d − k)/2 · log|V Vᵀ|  −  ‖A V‖² / (2 n d · SIZE²).
 
-The first two terms say that A V = U M Wᵀ has uniform frames U and W and a flat core M, and
-`core.measure` gives them in the sampler's coordinates. The last makes the prior proper. The plain
-model leaves it out. Loadings are in each column's own unit, times a learned factor for its family.
+The first two terms make the singular vectors of A V uniform, and `core.measure` gives them in the
+sampler's coordinates. The last makes the prior proper, and the plain model leaves it out. A
+column's loadings are measured in its own unit, times a learned multiplier for its family.
 """
 
 from bayes_epca._jax import Array
-from bayes_epca.core.terms import Pair
+from bayes_epca.terms import Pair
 
 #: The prior scale of the components' root mean square, in units of the link.
 SIZE = 3.0
-#: The prior standard deviation of the log of a family's factor.
-FACTOR_SPREAD = 1.0
+#: The prior standard deviation of the log of a family's multiplier.
+MULTIPLIER_SPREAD = 1.0
 
 
 def log_size(grams: Pair, sizes: Pair) -> Array:
-    """The last term, for (k, k) Gram matrices of `sizes` rows and columns."""
+    """The last term of the log density. `sizes` are the numbers of rows and of columns."""
     return -(grams[0] * grams[1]).sum() / (2 * sizes[0] * sizes[1] * SIZE**2)
 
 
 def precisions(grams: Pair, sizes: Pair, proper: bool, integrated: bool) -> Pair:
-    """The (k, k) precisions of a row's scores and a column's loadings, given all the others.
+    """The (k, k) prior precisions of one row's scores and of one column's loadings.
 
-    Each is −2 times the density's derivative with respect to its own side's Gram matrix. A point
-    estimate takes the likeliest covariances, and does not have them `integrated` out. A surplus
-    component's scale then falls to zero.
+    Each is −2 times the derivative of the log density in its own Gram matrix. A posterior has the
+    covariances `integrated` out. A point estimate maximises over them instead, which lets the scale
+    of a surplus component fall to zero.
     """
     xp, found = grams[0].__array_namespace__(), []
     for gram, other, size in zip(grams, grams[::-1], sizes, strict=True):
@@ -41,7 +41,7 @@ def precisions(grams: Pair, sizes: Pair, proper: bool, integrated: bool) -> Pair
     return found[0], found[1]
 
 
-def factor_step(squares: float, count: float, log_factor: float) -> float:
-    """Newton's step for a family's log factor, given the squares of `count` standard loadings."""
-    slope = squares - count - log_factor / FACTOR_SPREAD**2
-    return slope / (squares + count + FACTOR_SPREAD**-2)
+def multiplier_step(squares: float, count: float, log_multiplier: float) -> float:
+    """Newton's step for a family's log multiplier, given `count` squared standardised loadings."""
+    slope = squares - count - log_multiplier / MULTIPLIER_SPREAD**2
+    return slope / (squares + count + MULTIPLIER_SPREAD**-2)

@@ -2,42 +2,46 @@
 
 import numpy as np
 
-from bayes_epca.core.terms import Factors, Regressors, Terms
+from bayes_epca.priors.fixed_effects import LearnedEffects, Term
 from bayes_epca.priors.joint import Normals
-from bayes_epca.priors.levels import Learned, Term
 from bayes_epca.priors.normal import Normal
 from bayes_epca.priors.pooled import Pooled
+from bayes_epca.terms import Parameters, Regressors, Terms
 
-#: The widest prior of an intercept or a row effect, and of a covariate's effect.
-LEVEL_SLAB, EFFECT_SLAB = 10.0, 2.5
+#: The largest prior standard deviation of an intercept or row effect, and of a covariate's effect.
+INTERCEPT_SLAB, EFFECT_SLAB = 10.0, 2.5
 
 
-def learned(terms: Terms, baseline: Factors, units: np.ndarray, pools: list[np.ndarray]) -> Learned:
-    """`pools` lists the sets of columns whose intercepts are comparable. The others stand alone."""
+def learned(
+    terms: Terms, null_model: Parameters, units: np.ndarray, pools: list[np.ndarray]
+) -> LearnedEffects:
+    """The priors of the fixed effects. Each of the `pools` of columns has comparable intercepts."""
     found, every = [], np.ones(1)
     if terms.rows.constant:
-        levels, alone = baseline.column_coef[0] / units, np.ones(len(units))
+        intercepts, alone = null_model.column_coef[0] / units, np.ones(len(units))
         for columns in pools:
-            centre = np.full((1, 1), levels[columns].mean())
-            prior = Pooled(centre, (1,), 1.0, LEVEL_SLAB / 2, 1.0, LEVEL_SLAB)
+            centre = np.full((1, 1), intercepts[columns].mean())
+            prior = Pooled(centre, (1,), 1.0, INTERCEPT_SLAB / 2, 1.0, INTERCEPT_SLAB)
             found.append(_term(prior, np.isin(np.arange(len(units)), columns) * 1.0, 1, 0))
             alone[columns] = 0
         if alone.any():
-            found.append(_term(Pooled(levels[:, None], (1,), LEVEL_SLAB / 2), alone, 1, 0))
+            found.append(_term(Pooled(intercepts[:, None], (1,), INTERCEPT_SLAB / 2), alone, 1, 0))
     if terms.rows.widths:
         found.append(_term(_effects(terms.rows, True, True), every, 1, terms.rows.constant))
-    # Intercepts already hold the mean of whatever each row has.
+    # If there are intercepts, they hold the mean of the rows' coefficients, which is then 0.
     own_mean = not terms.rows.constant
     if terms.columns.constant:
-        centre = np.full((1, 1), own_mean * np.median(baseline.row_coef[:, 0] / _rms(units)))
+        centre = np.full((1, 1), own_mean * np.median(null_model.row_coef[:, 0] / _rms(units)))
         # The floor leaves room for a new row that is read far deeper than the fitted ones.
-        prior = Pooled(centre, (1,), 1.0, own_mean * LEVEL_SLAB / 2, 1.0, LEVEL_SLAB, floor=1.0)
+        prior = Pooled(
+            centre, (1,), 1.0, own_mean * INTERCEPT_SLAB / 2, 1.0, INTERCEPT_SLAB, floor=1.0
+        )
         found.append(_term(prior, every, 0, 0))
     if terms.columns.widths:
         prior = _effects(terms.columns, own_mean, False)
         found.append(_term(prior, every, 0, terms.columns.constant))
     hyper = np.concatenate([np.zeros(0), *(term.prior.start() for term in found)])
-    return Learned(tuple(found), hyper, units, units)
+    return LearnedEffects(tuple(found), hyper, units, units)
 
 
 def _effects(design: Regressors, own_mean: bool, heavy: bool) -> Pooled:
@@ -45,8 +49,8 @@ def _effects(design: Regressors, own_mean: bool, heavy: bool) -> Pooled:
     return Pooled(centre, design.widths, 0.1, own_mean * EFFECT_SLAB, 1.5, EFFECT_SLAB, heavy=heavy)
 
 
-def _term(prior: Pooled, lines: np.ndarray, side: int, first: int) -> Term:
-    return Term(prior, lines, side, int(first), len(prior.start()))
+def _term(prior: Pooled, covers: np.ndarray, side: int, first: int) -> Term:
+    return Term(prior, covers, side, int(first), len(prior.start()))
 
 
 def _rms(units: np.ndarray) -> np.ndarray:
@@ -54,11 +58,11 @@ def _rms(units: np.ndarray) -> np.ndarray:
 
 
 def vague(terms: Terms, units: np.ndarray) -> Normals:
-    """For fits of the levels alone: only enough to keep a covariate's coefficients finite."""
+    """Weak priors for the null model, which only keep a covariate's coefficients finite."""
     normals = []
     for design, own in ((terms.columns, _rms(units)), (terms.rows, units)):
         covariate = np.arange(len(design.basis)) >= design.constant
         precision = covariate / (EFFECT_SLAB * own[:, None]) ** 2
         flat = np.zeros((terms.n_components,) * 2)
-        normals.append(Normal.diagonal(0 * precision, precision).after(flat))
+        normals.append(Normal.diagonal(0 * precision, precision).with_components(flat))
     return normals[0], normals[1]

@@ -1,4 +1,4 @@
-"""A prior that pools coefficients over lines: they share a learned mean and a learned scale."""
+"""A hierarchical prior, under which rows or columns share a learned mean and a learned scale."""
 
 from typing import Any
 
@@ -16,14 +16,14 @@ ONE = np.ones(1)
 
 @pytree
 class Pooled:
-    """m coefficients for each line, in groups that each have one scale.
+    """The prior of m coefficients for each unit, where a unit is a row or a column.
 
-    A group is one covariate. The contrasts of a factor are shrunk together and alike, so its levels
-    are exchangeable. The hyperparameters are the m means, if they are learned, and then each
-    group's log scale, if that is.
+    The coefficients of one covariate form a group with one scale. So a factor's contrasts are
+    shrunk alike, and its levels are exchangeable. The hyperparameters are the m means and then each
+    group's log scale, as far as those are learned.
     """
 
-    centre: Array  # (1 or lines, m): the mean, or the centre of the learned mean's prior
+    centre: Array  # (1 or units, m): the mean, or the centre of the learned mean's prior
     widths: tuple[int, ...] = static()  # of the groups
     scale: float = static()  # the scale, or the median of the learned scale's log-normal prior
     #: Prior standard deviations of the mean and of the log scale. 0 holds either where it is.
@@ -40,12 +40,12 @@ class Pooled:
 
     @property
     def members(self) -> np.ndarray:
-        """(m, groups): 1 where a coefficient belongs to a group."""
+        """An (m, groups) matrix that is 1 where a coefficient belongs to a group."""
         return np.repeat(np.eye(len(self.widths)), self.widths, axis=0)
 
     @property
     def _of_mean(self) -> "Pooled":
-        """The learned mean's own prior. A common effect is as likely to be absent as any other."""
+        """The hyperprior of the mean. It has heavy tails if the coefficients have them."""
         if self.heavy:
             return Pooled(self.centre, self.widths, COMMON_SCALE, slab=self.mean_spread, heavy=True)
         return Pooled(self.centre, self.widths, self.mean_spread)
@@ -59,11 +59,11 @@ class Pooled:
         return np.append(self.centre[0, : self._means], scales + self.scale_spread)
 
     def mean(self, hyper: Array) -> Array:
-        """(…, 1 or lines, m)."""
+        """The prior mean, of shape (…, 1 or units, m)."""
         return hyper[..., None, : self._means] if self.mean_spread else self.centre
 
     def variances(self, hyper: Array) -> Array:
-        """(…, groups, normals): of each normal in the mixture, the narrowest first."""
+        """The variance of each normal in each group's mixture, with the narrowest first."""
         xp = hyper.__array_namespace__()
         squares = xp.exp(2 * hyper[..., self._means :]) if self.scale_spread else self.scale**2
         squares = (squares + self.floor**2) * xp.ones(len(self.widths))
@@ -71,7 +71,7 @@ class Pooled:
         return 1 / (1 / (squares[..., None] * multiples**2) + self.slab**-2)
 
     def _mixture(self, squares: Array, sizes: Array, hyper: Array) -> tuple[Array, Array]:
-        """Each (line, group)'s log density, and each normal's share of it."""
+        """The log density of each unit's groups, and the responsibility of each normal for it."""
         xp, variances = squares.__array_namespace__(), self.variances(hyper)
         dimensions = sizes[:, None] * np.array(self.widths)
         logs = -(squares[..., None] / variances + dimensions[..., None] * xp.log(variances)) / 2
@@ -83,10 +83,10 @@ class Pooled:
         return top[..., 0] + xp.log(parts.sum(axis=-1)), parts / parts.sum(axis=-1, keepdims=True)
 
     def log_density(self, squares: Array, sizes: Array, weight: Array, hyper: Array) -> Array:
-        """(groups,): of the coefficients and the hyperparameters together.
+        """For each group, the joint log density of its coefficients and hyperparameters.
 
-        `squares` (lines, groups) are squared distances from the mean. A line counts `weight` times,
-        and has `sizes` dimensions for each coefficient: less than one in a softmax.
+        `squares` (units, groups) are squared distances from the mean. A unit counts `weight` times,
+        and each of its coefficients has `sizes` degrees of freedom, which is below 1 in a softmax.
         """
         density = weight @ self._mixture(squares, sizes, hyper)[0]
         if self.mean_spread:
@@ -96,14 +96,14 @@ class Pooled:
         return density
 
     def precision(self, squares: Array, sizes: Array, hyper: Array) -> Array:
-        """(lines, m): −2 times the density's derivative in `squares`."""
+        """The (units, m) precisions of the normals that have the same gradient as this prior."""
         shares = self._mixture(squares, sizes, hyper)[1]
         return (shares / self.variances(hyper)).sum(axis=-1) @ self.members.T
 
     def learned(
         self, away: np.ndarray, squares: np.ndarray, sizes: Any, weight: Any, hyper: np.ndarray
     ) -> np.ndarray:
-        """Hyperparameters that raise the density, at the expected distances and their squares."""
+        """One EM step for the hyperparameters, given the expected distances and squares."""
         mean, scales = hyper[: self._means], hyper[self._means :]
         if self.scale_spread:
             down, here, up = (

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_epca.checks import access, advice
-from bayes_epca.core.data import Block
+from bayes_epca.arguments import is_auto
+from bayes_epca.checks import advice
+from bayes_epca.core import Block
 from bayes_epca.data.table import some
-from bayes_epca.estimators.fitted import Fit
+from bayes_epca.results import Result, estimates
+from bayes_epca.results.intervals import component_table, interval
 from bayes_epca.wording import either
 
 
@@ -22,65 +24,73 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 999 < abs(value) < 1e12 else f"{value:.3g}"
 
 
-def headline(estimator: Any) -> str:
-    fit = access.fit_of(estimator)
-    rows, columns = len(fit.encoding.rows), len(fit.encoding.schema.columns)
-    rotation = f", {fit.rotation_name} rotation" * bool(fit.rotation_name)
+def estimator_name(result: Result) -> str:
+    return "EPCA" if result.posterior is None else "BayesianEPCA"
+
+
+def headline(result: Result) -> str:
+    rows, columns = len(result.encoding.rows), len(result.schema.columns)
+    rotation = f", {result.rotation_name} rotation" * bool(result.rotation_name)
     return (
-        f"{type(estimator).__name__}: {counted(fit.point.rank, 'component')} of "
+        f"{estimator_name(result)}: {counted(result.rank, 'component')} of "
         f"{counted(rows, 'row')} × {counted(columns, 'column')}{rotation}"
     )
 
 
-def model(estimator: Any) -> dict[str, str]:
+def model(result: Result, parameters: dict[str, Any]) -> dict[str, str]:
     """The model and its fit, by heading."""
-    fit = access.fit_of(estimator)
-    problem = fit.problem
+    problem = result.problem
     seen = sum(map(_seen_cells, problem.blocks))
-    missing = 1 - seen / np.prod(problem.shape)
-    constant, scales = estimator.constant_columns_, estimator.prior_scales_.iloc[fit.point.rank :]
+    missing = 1 - seen / problem.cells
+    constant, scales = (
+        estimates.constant_columns(result),
+        estimates.prior_scales(result).iloc[result.rank :],
+    )
     terms = {
         "column intercepts": problem.intercept,
         "row effects": problem.row_effect,
         "an offset": any(block.offset is not None for block in problem.blocks),
-        "row covariates": fit.encoding.row_design.kept,
-        "column covariates": fit.encoding.column_design.kept,
+        "row covariates": result.encoding.row_design.kept,
+        "column covariates": result.encoding.column_design.kept,
     }
     facts = {
-        "Family": _families(fit),
+        "Family": _families(result),
         "Other terms": ", ".join(name for name, present in terms.items() if present) or "none",
         "Missing": f"{100 * missing:.3g}% of cells" if missing else "",
         "Constant": f"{counted(len(constant), 'column')} with one value or none: {some(constant)}"
         * bool(len(constant)),
-        "ε": f"{estimator.epsilon_:.3g}" + " (automatic)" * isinstance(estimator.epsilon, str),
+        "ε": f"{float(problem.epsilon):.3g}" + " (automatic)" * is_auto(parameters["epsilon"]),
         "Scales": "; ".join(f"{name} {number(scale)}" for name, scale in scales.items()),
         "μ0": "the mean under the model with no components"
-        if isinstance(estimator.mu0, str)
-        else _span(estimator.mu0_),
+        if is_auto(parameters["mu0"])
+        else _span(estimates.mu0(result)),
         "Dispersion": "; ".join(
-            f"{name} {_span(values)}" for name, values in estimator.dispersion_.items()
+            f"{name} {_span(values)}" for name, values in estimates.dispersion(result).items()
             if np.ndim(values) < 2
         ),
-        "Deviance": f"{number(estimator.deviance_)}, from {number(estimator.null_deviance_)} with "
-        f"no components: {estimator.explained_deviance_ratio_.sum():.1%} explained",
+        "Deviance": f"{number(result.deviances[1])}, from {number(result.deviances[0])} with "
+        f"no components: {estimates.deviance_shares(result).sum():.1%} explained",
     }  # fmt: skip
-    if fit.posterior is not None:
-        chains, draws = fit.posterior.shape
-        method = f"NUTS, {counted(chains, 'chain')} of" if fit.posterior.sampled else "variational,"
+    if result.posterior is not None:
+        chains, draws = result.posterior.shape
+        method = (
+            f"NUTS, {counted(chains, 'chain')} of" if result.posterior.sampled else "variational,"
+        )
         facts["Posterior"] = f"{method} {counted(draws, 'draw')}"
+    facts["Choices"] = "; ".join(f"{name}: {choice}" for name, choice in result.choices.items())
     return {name: value for name, value in facts.items() if value}
 
 
 def _seen_cells(block: Block) -> int:
     if block.complete:
         return int(np.prod(block.x.shape))
-    weights = (piece.cell_weights(np.ones(len(piece.x))) for _, piece in block.pieces())
+    weights = (piece.cell_weights(np.ones(len(piece.x))) for _, piece in block.chunks())
     return sum(int(np.count_nonzero(weight)) for weight in weights)
 
 
-def _families(fit: Fit) -> str:
+def _families(result: Result) -> str:
     columns: Counter[str] = Counter()
-    for group, family in zip(fit.encoding.schema.groups, fit.problem.families, strict=True):
+    for group, family in zip(result.schema.groups, result.problem.families, strict=True):
         columns[f"{family.name} ({family.link_name} link)"] += len(group.sources)
     if len(columns) == 1:
         return next(iter(columns))
@@ -92,29 +102,28 @@ def _span(values: Any) -> str:
     return low if low == high else f"{low} to {high}"
 
 
-def components(estimator: Any) -> pd.DataFrame:
+def components(result: Result) -> pd.DataFrame:
     """One line of text cells for each component."""
-    fit = access.fit_of(estimator)
-    size = "length of scores" if fit.rotation_name else "singular value"
+    size = "length of scores" if result.rotation_name else "singular value"
     table = pd.DataFrame(
-        {size: [number(value) for value in estimator.singular_values_]}, estimator.component_labels_
+        {size: [number(value) for value in estimates.singular_values(result)]},
+        result.component_labels,
     )
-    if fit.posterior is not None and fit.point.rank:
-        bounds = zip(*estimator.interval("singular_values"), strict=True)
+    if result.posterior is not None and result.rank:
+        bounds = zip(*interval(result, "singular_values"), strict=True)
         table["90% interval"] = [f"{number(low)} to {number(high)}" for low, high in bounds]
-    shares = estimator.explained_deviance_ratio_
+    shares = estimates.deviance_shares(result)
     table["deviance"] = [f"{share:.1%}" for share in shares]
     table["cumulative"] = [f"{share:.1%}" for share in np.cumsum(shares)]
     return table
 
 
-def cautions(estimator: Any) -> list[str]:
+def cautions(result: Result) -> list[str]:
     """Everything but the verdict on convergence that should temper belief in the fit."""
-    fit = access.fit_of(estimator)
-    sentences = [*_about_axes(estimator, fit), *fit.notes, *advice(estimator)]
-    if access.has_shares(estimator):
+    sentences = [*_about_axes(result), *result.notes, *advice(result)]
+    if estimates.has_shares(result):
         return sentences
-    if fit.faded == fit.point.rank:
+    if result.faded == result.rank:
         sentences.append("The deviance has risen because the priors shrink the other terms.")
     else:
         sentences.append(
@@ -124,12 +133,12 @@ def cautions(estimator: Any) -> list[str]:
     return sentences
 
 
-def _about_axes(estimator: Any, fit: Fit) -> list[str]:
-    if fit.posterior is None:
-        return _about_faded(estimator, fit)
-    if not fit.point.rank:
+def _about_axes(result: Result) -> list[str]:
+    if result.posterior is None:
+        return _about_faded(result)
+    if not result.rank:
         return []
-    table, sentences = estimator.component_table(), []
+    table, sentences = component_table(result), []
     if weak := list(table.index[~table["distinct_from_noise"]]):
         sentences.append(
             f"{_listed(weak)} {'is' if len(weak) == 1 else 'are'} not distinguishable from "
@@ -145,19 +154,19 @@ def _about_axes(estimator: Any, fit: Fit) -> list[str]:
     ]
     if pairs:
         rotate = either('rotate("procrustes")', "--rotate procrustes")
-        remedy = f" {rotate} aligns them." * (fit.rotation_name != "procrustes")
+        remedy = f" {rotate} aligns them." * (result.rotation_name != "procrustes")
         sentences.append(
             f"These axes are too close to tell apart: {'; '.join(pairs)}. Only their plane is "
             f"identified, so their scores and loadings have wide intervals.{remedy}"
         )
-    doubt = " This is tentative until the sampler converges." * (not fit.converged)
+    doubt = " This is tentative until the sampler converges." * (not result.converged)
     return [sentence + doubt for sentence in sentences]
 
 
-def _about_faded(estimator: Any, fit: Fit) -> list[str]:
-    if not fit.faded:
+def _about_faded(result: Result) -> list[str]:
+    if not result.faded:
         return []
-    names = estimator.component_labels_[-fit.faded :]
+    names = result.component_labels[-result.faded :]
     return [
         f"{_listed(names)} faded to zero: the table supports no more in a point estimate. "
         "Use fewer components, or the posterior, which can use weaker ones."

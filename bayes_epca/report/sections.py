@@ -13,11 +13,13 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from bayes_epca import plot
-from bayes_epca.checks import access, predictive
+from bayes_epca.checks import predictive
+from bayes_epca.checks.subsamples import sample_rows
 from bayes_epca.errors import InputError
-from bayes_epca.inference.convergence import arviz
+from bayes_epca.inference.mcmc.convergence import arviz
 from bayes_epca.plot import chains, colors, scores
 from bayes_epca.report import facts
+from bayes_epca.results import Result
 
 DPI, HALF = 130, (5.0, 4.0)
 #: The components whose loadings are drawn, and the column totals that are listed.
@@ -60,14 +62,13 @@ def _picture(
     return Item(title, caption, _encoded(figure), wide=size[0] > HALF[0])
 
 
-def components(estimator: Any, color: Any) -> list[Item]:
-    fit = access.fit_of(estimator)
+def components(result: Result, color: Any) -> list[Item]:
     # A bad argument is the caller's to mend, where a plot that cannot be drawn is just left out.
-    colors.coloring(color, fit.encoding)
-    k, (n, d) = fit.point.rank, fit.problem.shape
+    colors.coloring(color, result.encoding)
+    k, (n, d) = result.rank, result.problem.shape
     if not k:
         return [Item("None", "The model has no components: it holds only the other terms.")]
-    rows = partial(plot.biplot, estimator, color=color)
+    rows = partial(plot.biplot, result, color=color)
     items = [
         _picture(
             "Biplot",
@@ -77,37 +78,36 @@ def components(estimator: Any, color: Any) -> list[Item]:
         if k > 1
         else _picture("Rows", "The rows along the component.", rows, scores.ranking_size(n)),
         Item("Strength", "The drop in deviance as each axis is added.",
-             table=facts.components(estimator)),
+             table=facts.components(result)),
     ]  # fmt: skip
     if k > 1:
         caption = "Weak components level off towards the size that noise alone would give."
-        items.append(_picture("Scree", caption, partial(plot.scree, estimator), (HALF[0], 3)))
-    for index, name in enumerate(estimator.component_labels_[:MOST_LOADINGS]):
-        draw = partial(plot.loadings, estimator, index + 1)
+        items.append(_picture("Scree", caption, partial(plot.scree, result), (HALF[0], 3)))
+    for index, name in enumerate(result.component_labels[:MOST_LOADINGS]):
+        draw = partial(plot.loadings, result, index + 1)
         size = HALF[0], 1.3 + 0.18 * min(d, 15)
         items.append(_picture(f"Loadings of {name}", "The columns that it moves most.", draw, size))
     if k > 1 and d > 2:
         caption = "Through the components alone: with no noise, it exceeds the data's."
-        draw = partial(plot.correlation, estimator)
+        draw = partial(plot.correlation, result)
         items.append(_picture("Correlation", caption, draw, (7.5, 6.6) if d > 12 else HALF))
     return items
 
 
-def convergence(estimator: Any) -> list[Item]:
-    fit = access.fit_of(estimator)
-    if fit.trace is not None and not len(fit.trace):
-        return [Item("Optimiser", f"No steps were taken. {fit.verdict}")]
-    if fit.posterior is None:
+def convergence(result: Result) -> list[Item]:
+    if result.trace is not None and not len(result.trace):
+        return [Item("Optimiser", f"No steps were taken. {result.verdict}")]
+    if result.posterior is None:
         caption = "The objective should fall steadily."
-        return [_picture("Optimiser", caption, partial(plot.trace, estimator), (HALF[0], 3.2))]
-    if not fit.posterior.sampled:
+        return [_picture("Optimiser", caption, partial(plot.trace, result), (HALF[0], 3.2))]
+    if not result.posterior.sampled:
         limits = (
             "The approximation treats the rows and the columns as independent and normal. Its "
             "intervals are least reliable for rare columns, weak components and small tables. To "
             "check them, run NUTS on a part of the table."
         )
-        return [Item("Variational fit", f"{fit.verdict} {limits}", wide=True)]
-    idata = chains.watched(estimator)
+        return [Item("Variational fit", f"{result.verdict} {limits}", wide=True)]
+    idata = chains.watched(result)
     table = arviz().summary(idata, round_to="none").astype(float)
     table = table[["r_hat", "ess_bulk", "ess_tail", "mean", "sd", "mcse_mean"]]
     shown = table.map(facts.number).assign(r_hat=table["r_hat"].map("{:.3f}".format))
@@ -132,24 +132,23 @@ def convergence(estimator: Any) -> list[Item]:
     return items
 
 
-def checks(estimator: Any) -> list[Item]:
-    fit = access.fit_of(estimator)
+def checks(result: Result) -> list[Item]:
     caption = "Tails steeper than the line mean more spread than the family allows."
-    if fit.posterior is None:
+    if result.posterior is None:
         caption += " A point estimate absorbs some noise, which flattens the slope."
-    items = [_picture("Quantile residuals", caption, partial(plot.qq, estimator))]
+    items = [_picture("Quantile residuals", caption, partial(plot.qq, result))]
     caption = "The diamonds should follow the line. A large ε tilts them, as it shrinks the means."
-    for name in dict.fromkeys(family.name for family in fit.problem.families):
-        draw = partial(plot.observed_fitted, estimator, family=name)
+    for name in dict.fromkeys(family.name for family in result.problem.families):
+        draw = partial(plot.observed_fitted, result, family=name)
         items.append(_picture("Observed and fitted", caption, draw))
-    return [*items, _predictive(estimator)]
+    return [*items, _predictive(result)]
 
 
-def _predictive(estimator: Any) -> Item:
-    fit, title = access.fit_of(estimator), "Predictive checks"
-    rows = access.sample_rows(fit, CHECKED_CELLS)
+def _predictive(result: Result) -> Item:
+    title = "Predictive checks"
+    rows = sample_rows(result, CHECKED_CELLS)
     try:
-        table = predictive.predictive_checks(estimator, draws=CHECKED_DRAWS, rows=rows)
+        table = predictive.predictive_checks(result, draws=CHECKED_DRAWS, rows=rows)
     except InputError as error:
         return Item(title, f"Left out. {error}")
     is_total = table.index.get_level_values("check") == predictive.TOTAL
@@ -163,14 +162,14 @@ def _predictive(estimator: Any) -> Item:
         kept.drop(columns="p_value").map(facts.number).assign(p=kept.p_value.map("{:.2f}".format))
     )
     shown.index = pd.Index([f"{check}: {of}" for check, of in kept.index])
-    source = "the point estimate" if fit.posterior is None else "the posterior"
-    part = "The data" if len(rows) == fit.problem.shape[0] else f"A sample of {len(rows):,} rows"
+    source = "the point estimate" if result.posterior is None else "the posterior"
+    part = "The data" if len(rows) == result.problem.shape[0] else f"A sample of {len(rows):,} rows"
     caption = (
         f"{part} against {CHECKED_DRAWS} copies simulated from {source}, with 90% intervals. A "
         f"p-value near 0 or 1 marks a feature that the model misses. Of {len(totals):,} column "
         f"totals, {outside:,} fell outside, as up to a tenth do by chance. The most extreme are "
         "listed."
     )
-    if fit.posterior is None:
+    if result.posterior is None:
         caption += " A point estimate's shrinkage and overfitting can also give extreme p-values."
     return Item(title, caption, table=shown, wide=True)

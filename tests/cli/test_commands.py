@@ -8,9 +8,9 @@ import xarray as xr
 
 import bayes_epca as be
 from bayes_epca.cli import folder
-from bayes_epca.cli.inputs import Inputs
 from bayes_epca.cli.model import prepare
-from bayes_epca.cli.options import Job, Model, Reading, Sides
+from bayes_epca.cli.options import Job, Model, Reading, SideInputs
+from bayes_epca.cli.side_inputs import Inputs
 from tests.command import run
 
 POISSON = ["--family", "poisson", "-k", "1"]
@@ -136,7 +136,7 @@ def test_families_and_side_inputs(counts, tmp_path):
     side[::-1].to_csv(tmp_path / "side.csv")
     chosen = ["side=ordinal:down,up", "a,b=binomial:99", "c=gamma"]
     model = Model(family="poisson", column_family=chosen, link="canonical")
-    sides = Sides(row_covariates="e", offset=f"{tmp_path}/side.csv:depth")
+    sides = SideInputs(row_covariates="e", offset=f"{tmp_path}/side.csv:depth")
     job = Job(counts, Reading(), sides, model, f"{tmp_path}/side.csv:w")
     table, parameters, keywords = prepare(Inputs(counts, job.reading), job)
     family = parameters["family"]

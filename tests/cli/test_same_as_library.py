@@ -8,7 +8,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bayes_epca as be
-from bayes_epca import wording
+from bayes_epca import chunks, wording
 from bayes_epca.data import matrix, on_disk
 from bayes_epca.io import h5ad
 from bayes_epca.plot.colors import coloring
@@ -46,7 +46,7 @@ def test_a_normalised_h5ad_is_pointed_to_raw_in_both(cells, tmp_path):
 def test_a_large_h5ad_is_never_read_whole(cells, tmp_path, monkeypatch):
     (path, X), longest, read = cells, [], on_disk.OnDisk.__getitem__
     monkeypatch.setattr(h5ad, "STREAMED_VALUES", 100)
-    monkeypatch.setattr(matrix, "PART", 70)
+    monkeypatch.setattr(chunks, "SPARSE_CHUNK_CELLS", 70)
     monkeypatch.delattr(matrix.Matrix, "in_memory")
     options = "--layer", "raw", "--row-covariates", "batch", "--out", tmp_path / "fit"
     assert "streamed from disk" in run("fit", path, *POISSON, *options).stdout
@@ -132,7 +132,7 @@ def test_labels_from_a_file_match_an_integer_index(counts, tmp_path):
     assert run("fit", path, *POISSON, "--out", tmp_path / "fit").exit_code == 0
     color = pd.Series(np.arange(24) / 2, table.index)
     fit = be.load(tmp_path / "fit/model.npz")
-    shades = [coloring(x, fit._fitted.encoding).rgba for x in (color[::-1], color.values)]
+    shades = [coloring(x, fit._result.encoding).rgba for x in (color[::-1], color.values)]
     assert_array_equal(*shades)
 
 

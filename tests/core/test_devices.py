@@ -25,8 +25,8 @@ jax.distributed.initialize(
 )
 import numpy as np, scipy.sparse, bayes_epca as be
 from bayes_epca.data import inputs
-from bayes_epca.inference import device
-device.SPLIT_CELLS = inputs.SMALL_CELLS = inputs.CELLS_PER_STORED = 0
+from bayes_epca.inference import policy
+policy.SHARED_CELLS = inputs.SMALL_CELLS = inputs.CELLS_PER_STORED = 0
 X = scipy.sparse.load_npz(f"{folder}/X.npz")
 assert device.row_mesh(be.EPCA().prepare(X)).size == 2
 mode = be.EPCA(2, "poisson", row_effect=True).fit(X)
@@ -58,8 +58,9 @@ def test_two_processes_agree_with_one(tmp_path):
 
 CHAINS = """
 import numpy as np, bayes_epca as be
-from bayes_epca.inference import device, nuts
-device.SPLIT_CELLS, used, transition = 0, set(), nuts.transition
+from bayes_epca.inference import policy
+from bayes_epca.inference.mcmc import nuts
+policy.SHARED_CELLS, used, transition = 0, set(), nuts.transition
 def spy(*arguments):
     state, statistics = transition(*arguments)
     used.update(statistics.devices())

@@ -13,7 +13,7 @@ from numpyro.infer.autoguide import AutoDelta
 from numpyro.infer.util import log_density
 
 import bayes_epca as be
-from bayes_epca.inference import gauge
+from bayes_epca.inference.mcmc import constraints
 from tests.monte_carlo import largest_z, mean_and_error, theta_draws
 from tests.simulate import planted
 
@@ -123,11 +123,13 @@ def plain():
     ("strong", "transposed"),
     [(1, False), pytest.param(2, False, marks=pytest.mark.slow), (2, True)],
 )
-def test_every_gauge_gives_the_posterior_of_plain_nuts(plain, strong, transposed, monkeypatch):
+def test_every_parameterisation_gives_the_posterior_of_plain_nuts(
+    plain, strong, transposed, monkeypatch
+):
     """Plain NUTS has no strong component. With row effects, rows and columns are alike."""
     X, estimator, expected = plain
     for name in ("strong_at_mode", "strong_in_draws"):
-        monkeypatch.setattr(gauge, name, lambda *_: (np.arange(2) < strong) * 1.0)
+        monkeypatch.setattr(constraints, name, lambda *_: (np.arange(2) < strong) * 1.0)
     theta = theta_draws(estimator.fit(X.T)).mT if transposed else theta_draws(estimator.fit(X))
     assert largest_z(mean_and_error(moments(theta)), expected) < Z
 

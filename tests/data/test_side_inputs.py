@@ -39,8 +39,8 @@ def test_a_sorted_series_goes_with_an_array_by_position(study):
             model.fit(Y.to_numpy(), **{name: side}).fitted() for side in (study.w, study.w.values)
         )
         assert_array_equal(found, expected)
-    coding = model._fitted.encoding
-    assert_array_equal(coloring(study.w, coding).rgba, coloring(study.w.values, coding).rgba)
+    encoding = model._result.encoding
+    assert_array_equal(coloring(study.w, encoding).rgba, coloring(study.w.values, encoding).rgba)
     trials = pd.DataFrame({"n": np.arange(40) + X.max()}, study.index)
     bound = be.EPCA(0, be.families.Binomial(trials)).prepare(X).families[0]
     assert_array_equal(bound.trials, trials)

@@ -13,10 +13,14 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import bayes_epca as be
+from bayes_epca import chunks
 from bayes_epca import families as F
-from bayes_epca.core import data, sweep
-from bayes_epca.data import inputs, matrix, on_disk
-from bayes_epca.inference import fitting
+from bayes_epca.core import passes
+from bayes_epca.data import inputs, on_disk
+from bayes_epca.data.folds import cell_folds
+from bayes_epca.inference import policy
+from bayes_epca.inference.map import initialise
+from bayes_epca.inference.optimise.block_optimiser import ModeOptimiser
 from tests.simulate import planted
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
@@ -56,9 +60,8 @@ CASES = {
 def tiny_pieces(monkeypatch):
     """Keep even these tables sparse, and cut them into several of every kind of piece."""
     for module, name, value in [
-        (inputs, "SMALL_CELLS", 0), (inputs, "CELLS_PER_STORED", 0), (matrix, "PART", 70),
-        (sweep, "CHUNK_CELLS", 30), (sweep, "FEWEST_ROWS", 1), (data, "PIECE_CELLS", 100),
-        (on_disk, "PIECE", 64),
+        (inputs, "SMALL_CELLS", 0), (inputs, "CELLS_PER_STORED", 0), (on_disk, "PIECE", 64),
+        (chunks, "SPARSE_CHUNK_CELLS", 70), (chunks, "CHUNK_CELLS", 30), (passes, "FEWEST_ROWS", 1),
     ]:  # fmt: skip
         monkeypatch.setattr(module, name, value)
 
@@ -78,7 +81,7 @@ def backed(path, matrix):
 def test_sparse_equals_dense(name):
     X, settings, sides = CASES[name]
     found = be.EPCA(2, **settings).fit(scipy.sparse.csc_array(X), **sides)
-    assert found._fitted.problem.stored
+    assert found._result.problem.sparse
     same_fit(found, be.EPCA(2, **settings).fit(X, **sides))
 
 
@@ -111,7 +114,7 @@ def test_sparse_frames_are_matched_by_label(pair):
 def test_a_backed_file_equals_dense(form, pair, tmp_path):
     adata = backed(tmp_path / "counts.h5ad", form(COUNTS.astype(np.float32)))
     found = be.EPCA(2, "poisson", row_effect=True).fit(adata)
-    on_disk_still = isinstance(found._fitted.problem.blocks[0].x.matrix, on_disk.OnDisk)
+    on_disk_still = isinstance(found._result.problem.blocks[0].x.matrix, on_disk.OnDisk)
     assert on_disk_still == (form is not scipy.sparse.csc_matrix)
     same_fit(found, pair[1])
     assert_allclose(found.transform(adata), pair[1].scores_, atol=1e-3)
@@ -132,23 +135,21 @@ def test_a_tall_table_starts_from_a_subset_and_reaches_the_same_fit(monkeypatch)
     estimator, learning = be.EPCA(1, "poisson", epsilon=0.1), be.EPCA(1, "poisson")
     expected = be.EPCA(1, "poisson", epsilon=0.1).fit(X)
     error = np.std(learning.fit(X).fitted("natural") - theta)
-    monkeypatch.setattr(fitting, "SUBSET_CELLS", 400)
-    sizes, descent = [], fitting.Descent
+    monkeypatch.setattr(policy, "SUBSET_CELLS", 400)
+    sizes = []
 
     def spy(problem, start):
         sizes.append(problem.shape[0])
-        return descent(problem, start)
+        return ModeOptimiser(problem, start)
 
-    monkeypatch.setattr(fitting, "Descent", spy)
+    monkeypatch.setattr(initialise, "ModeOptimiser", spy)
     same_fit(estimator.fit(X), expected)
-    assert [size for size in sizes if size != 640] == [80]
+    assert sizes == [80] and "80 of the rows" in estimator.choices_["start"]
     # Learned priors come from the subset too, where a scale has an error of 1 / √160.
     assert np.std(learning.fit(X).fitted("natural") - theta) < 1.08 * error and sizes.count(80) > 1
 
 
 def test_select_rank_hides_each_cell_once_and_finds_the_rank():
-    from bayes_epca.estimators.holdout import cell_folds
-
     matrix = scipy.sparse.csr_array(planted("poisson", 90, 30, 1, signal=0.7)[0])
     folds = cell_folds(inputs.as_table(matrix), 5, np.random.default_rng(0))
     masks = np.array([table.hidden.hides(np.arange(90)) for table in folds])

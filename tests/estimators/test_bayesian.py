@@ -8,7 +8,7 @@ from scipy.special import expit, logsumexp
 from sklearn.utils.estimator_checks import check_estimator
 
 import bayes_epca as be
-from bayes_epca.inference.convergence import arviz
+from bayes_epca.inference.mcmc.convergence import arviz
 from tests.monte_carlo import theta_draws
 from tests.simulate import planted
 

@@ -20,8 +20,9 @@ from sklearn.model_selection import GridSearchCV, KFold
 import bayes_epca as be
 from bayes_epca import _jax
 from bayes_epca import families as fam
-from bayes_epca.estimators.fitted import FittedAttributes
-from bayes_epca.inference import posterior
+from bayes_epca.inference import policy
+from bayes_epca.inference.mcmc import sampler
+from bayes_epca.results import Result
 from tests.compiling import compilations
 from tests.simulate import planted
 
@@ -39,8 +40,10 @@ def approximate():
 def test_looking_at_a_fit_reads_no_cell_and_computes_nothing(approximate, monkeypatch):
     for fit in (approximate, be.EPCA(2, "poisson").fit(X), be.EPCA()):
         with monkeypatch.context() as patch, compilations() as compiled:
-            patch.setattr(FittedAttributes, "_derived", lambda _: pytest.fail("derived"))
-            patch.setattr("bayes_epca.estimators.fitted.densified", lambda *_: pytest.fail("dense"))
+            patch.setattr(Result, "cache", property(lambda _: pytest.fail("derived")))
+            patch.setattr(
+                "bayes_epca.estimators.attributes.densified", lambda *_: pytest.fail("dense")
+            )
             members = dict(inspect.getmembers(fit))
             assert "EPCA" in fit._repr_mimebundle_()["text/html"]
         assert not compiled and "fit" in members
@@ -138,21 +141,21 @@ def test_what_cannot_be_combined_gets_a_true_message(tmp_path):
 def test_a_checkpoint_is_refused_under_another_epsilon(tmp_path, monkeypatch):
     model = be.BayesianEPCA(1, "poisson", chains=1, draws=10, warmup=10)
     model.fit(X, checkpoint=tmp_path / "run")
-    usual = posterior.sample
+    usual = sampler.sample
 
-    def at_twice_epsilon(setup, *rest):
-        return usual(setup.at(setup.problem.with_priors(epsilon=2 * setup.problem.epsilon)), *rest)
+    def at_twice_epsilon(state, *rest):
+        return usual(state.at(state.problem.with_priors(epsilon=2 * state.problem.epsilon)), *rest)
 
-    monkeypatch.setattr(posterior, "sample", at_twice_epsilon)
+    monkeypatch.setattr(sampler, "sample", at_twice_epsilon)
     with pytest.raises(be.InputError, match="cannot be pooled"):
         model.fit(X, checkpoint=tmp_path / "run")
 
 
 @pytest.mark.filterwarnings("ignore::bayes_epca.errors.ConvergenceWarning")
 def test_a_cap_on_the_depth_that_the_sampler_sets_is_reported(monkeypatch):
-    monkeypatch.setattr(posterior, "COSTLY_SIZE", 0)
+    monkeypatch.setattr(policy, "TIMED_PARAMETERS", 0)
     fit = be.BayesianEPCA(1, "poisson", chains=1, draws=30, warmup=20).fit(X)
-    statistics, cap = fit.idata_.sample_stats, fit._posterior.convergence.own_depth
+    statistics, cap = fit.idata_.sample_stats, fit._result.posterior.convergence.own_depth
     assert f"capped the tree depth at {cap}," in " ".join(fit.summary().split())
     assert statistics["tree_depth"].max() <= cap < 10
     assert_array_equal(statistics["reached_max_treedepth"], statistics["tree_depth"] == cap)

@@ -116,7 +116,7 @@ class Case:
     @functools.cached_property
     def known(self):
         """The family at the planted parameter, ready for `x`."""
-        return self.build(self.p).bind(self.x).meet(self.x)[0]
+        return self.build(self.p).bind(self.x).mask_missing(self.x)[0]
 
     @functools.cached_property
     def family(self):

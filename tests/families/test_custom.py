@@ -69,7 +69,7 @@ def test_a_bounded_domain_gives_the_canonical_gamma_fit():
 def test_domain_range_and_support_are_found(build, functions, domain, means, admits_zero):
     family = build(*functions)
     assert (family.domain, family.limits()) == (domain, means)
-    assert family.admits(np.array([0.0, family.filler()])).tolist() == [admits_zero, True]
+    assert family.admits(np.array([0.0, family.placeholder])).tolist() == [admits_zero, True]
     mean = np.array([0.1, 0.5])
     assert_allclose(family.expected(family.predictor(mean)), mean, rtol=1e-9)
 

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import exprel, gamma, log_expit, logsumexp
 
-from bayes_epca import InputError
 from bayes_epca import families as fam
 from bayes_epca._jax import compiled
+from bayes_epca.errors import InputError
 from tests.families.cases import either_sampler
 from tests.families.laws import continuous_bernoulli
 
@@ -123,7 +123,7 @@ def test_large_poisson_draws_keep_their_spread(draw):
 
 @either_sampler
 def test_a_composition_with_a_missing_part_keeps_the_total_of_the_rest(draw):
-    family, x = fam.Multinomial().meet(np.array([[30.0, 10.0, np.nan]]))
+    family, x = fam.Multinomial().mask_missing(np.array([[30.0, 10.0, np.nan]]))
     eta = np.log([[0.2, 0.3, 0.5]])
     draws = draw(family, eta + np.zeros((4000, 1, 3)))
     assert np.all(draws[..., :2].sum(axis=-1) == 40)

@@ -10,7 +10,7 @@ from scipy.special import expit, logsumexp
 
 import bayes_epca as be
 from bayes_epca.families import Ordinal
-from bayes_epca.inference import dispersions
+from bayes_epca.inference import cox_reid
 
 
 @pytest.mark.parametrize("top", [5, 100])
@@ -36,8 +36,8 @@ def test_the_thresholds_information_is_the_hessian_of_the_normaliser():
 def test_a_long_scale_keeps_its_components_and_takes_one_pass_for_each_step(monkeypatch):
     rng, spies = np.random.default_rng(0), []
     for name in ("_gradient", "newton_step"):
-        spies.append(Mock(wraps=getattr(dispersions, name)))
-        monkeypatch.setattr(dispersions, name, spies[-1])
+        spies.append(Mock(wraps=getattr(cox_reid, name)))
+        monkeypatch.setattr(cox_reid, name, spies[-1])
     shares = expit(rng.normal(size=(200, 2)) @ rng.normal(0, 0.6, (2, 10)))
     X = rng.binomial(60, shares)
     fitted = be.EPCA(2, Ordinal(range(61))).fit(X).fitted()

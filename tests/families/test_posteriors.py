@@ -1,15 +1,15 @@
-"""The families with the most unusual structure, through `BayesianEPCA`."""
+"""Every family through NUTS, and those with the most unusual structure through each method."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import bayes_epca as be
-from tests.families.cases import BY_NAME, RANK
+from tests.families.cases import BY_NAME, CASES, RANK
 
 
 def sampled(family, table):
-    return be.BayesianEPCA(RANK, family, chains=2, draws=300, warmup=150).fit(table)
+    return be.BayesianEPCA(RANK, family, chains=2, draws=500, warmup=150).fit(table)
 
 
 def coverage(bounds, truth):
@@ -25,6 +25,17 @@ def check_methods(posterior, table):
     idata = posterior.add_log_likelihood().add_posterior_predictive().idata_
     for group in ("log_likelihood", "posterior_predictive"):
         assert all(np.isfinite(cells).all() for cells in idata[group].data_vars.values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", be.families.BY_NAME)
+def test_every_family_converges_and_covers_its_planted_predictors(name):
+    case = next(case for case in CASES if case.known.name == name)
+    posterior = sampled(case.family, case.table)
+    truth = case.groups(case.eta)
+    truth = truth - (case.width > 1) * truth.mean(axis=2, keepdims=True)
+    # Θ has about 350 free directions, so its coverage has a standard error of 0.016.
+    assert abs(coverage(posterior.interval("natural"), truth.reshape(case.eta.shape)) - 0.9) < 0.05
 
 
 @pytest.mark.slow

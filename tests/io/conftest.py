@@ -29,6 +29,6 @@ def fitted_table(request, tmp_path, monkeypatch):
             for line in lines:
                 warnings.warn(line, be.ReadWarning, stacklevel=1)
             fit = be.load(out / "model.npz")
-        return fit._fitted.table().frame.astype(np.float64)
+        return fit._result.table().frame.astype(np.float64)
 
     return table

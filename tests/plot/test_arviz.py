@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayes_epca as be
-from bayes_epca.inference.convergence import arviz, mixing, sampled_cells
+from bayes_epca.inference.mcmc.convergence import arviz, mixing, sampled_cells
 from bayes_epca.plot import chains
 from tests.monte_carlo import theta_draws
 from tests.plot import fits

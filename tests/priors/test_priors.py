@@ -7,7 +7,7 @@ import pytest
 import scipy.integrate
 
 import bayes_epca as be
-from bayes_epca.core.terms import Factors
+from bayes_epca.core import Parameters
 from bayes_epca.priors import components
 from bayes_epca.priors.pooled import Pooled
 from tests.simulate import planted
@@ -30,14 +30,14 @@ def test_the_levels_normals_have_the_densitys_slope():
     rng, X = np.random.default_rng(0), planted("poisson", signal=0.6)[0]
     sides = {"row_covariates": np.resize(list("abc"), 40), "column_covariates": rng.random(12)}
     problem = be.EPCA(0, "poisson", row_effect=True).prepare(X, **sides).standardised()
-    levels, setting = problem.priors.levels, problem.setting
-    factors = jax.tree.map(lambda x: rng.normal(0, 0.5, x.shape), problem.baseline)
+    levels, context = problem.priors.fixed_effects, problem.context
+    params = jax.tree.map(lambda x: rng.normal(0, 0.5, x.shape), problem.null_model)
     with jax.enable_x64(True):
         on_device = jax.tree.map(jnp.asarray, levels)
-        slopes = jax.grad(lambda x: -on_device.log_density(setting, x, on_device.hyper))(factors)
-    normals = levels.normals(setting, factors.coefs, (0, 0))
-    assert isinstance(slopes, Factors)
-    for normal, coef, expected in zip(normals, factors.coefs, slopes.coefs, strict=True):
+        slopes = jax.grad(lambda x: -on_device.log_density(context, x, on_device.hyper))(params)
+    normals = levels.normals(context, params.coefs, (0, 0))
+    assert isinstance(slopes, Parameters)
+    for normal, coef, expected in zip(normals, params.coefs, slopes.coefs, strict=True):
         np.testing.assert_allclose(normal.slope(coef), expected, atol=1e-9)
 
 

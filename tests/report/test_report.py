@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import bayes_epca as be
+from bayes_epca.report import facts
 from tests.plot import fits
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
@@ -70,7 +71,7 @@ def test_weak_and_close_components_are_named(monkeypatch):
         ["PC1", "PC2", "PC3"],
     )
     assert "Note" not in changed(fits.posterior(), notes=()).summary()
-    monkeypatch.setattr(be.BayesianEPCA, "component_table", lambda self: table)
+    monkeypatch.setattr(facts, "component_table", lambda result: table)
     text = flat(fits.posterior().summary())
     assert "PC3 is not distinguishable from noise" in text
     assert "too close to tell apart: PC1 and PC2. Only their plane is identified" in text

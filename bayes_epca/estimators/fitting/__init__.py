@@ -1,0 +1,1 @@
+"""From a checked problem to a result. Each function here lists the stages of one kind of fit."""

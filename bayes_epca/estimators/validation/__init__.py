@@ -1,0 +1,1 @@
+"""What is refused, and what is warned of, before and after a fit."""

@@ -1,0 +1,1 @@
+"""The posterior by NUTS. `sampler.sample` is the way in."""

@@ -1,0 +1,1 @@
+"""The variational fit. It is a posterior in itself, and it starts the mode and the sampler."""

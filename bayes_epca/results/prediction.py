@@ -1,0 +1,125 @@
+"""New rows under a fit: their scores, their missing cells, and how well they are predicted."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_epca.core import Parameters, Problem
+from bayes_epca.data.encoding import RowMetadata, densified, encode_new_rows
+from bayes_epca.data.folds import column_folds
+from bayes_epca.data.inputs import as_table
+from bayes_epca.data.metric import Metric
+from bayes_epca.data.table import Table, check_bytes, check_dense
+from bayes_epca.errors import InputError
+from bayes_epca.inference import axes
+from bayes_epca.inference.draws import Draws
+from bayes_epca.inference.new_rows.importance import row_posterior
+from bayes_epca.inference.new_rows.scoring import project_rows, with_null_row_effects
+from bayes_epca.results.cellwise import held_out_scores, mean_cells, reduce_cells
+from bayes_epca.results.result import Result
+from bayes_epca.results.user_table import fill, observed, training_table
+
+#: New rows are placed under this many of a posterior's draws.
+ROW_DRAWS = 100
+SCORE_FOLDS = 5
+
+
+def new_problem(result: Result, table: Table, metadata: RowMetadata) -> Problem:
+    """The fitted problem with its rows replaced by new ones."""
+    problem = encode_new_rows(result.encoding, result.problem, table, metadata)
+    return with_null_row_effects(problem, result.smoothing)
+
+
+def place(result: Result, problem: Problem, count: int = ROW_DRAWS) -> tuple[Draws, Parameters]:
+    """Draws of the parameters with those of the new rows, and their mean. A mode is one draw."""
+    if result.metric is not None and result.metric.columns is not None:
+        metric = Metric(None, result.metric.columns)
+        whitened = result.mapped(metric.forward, result.problem).replace(metric=None)
+        draws, mean = place(whitened, metric.whiten(problem), count)
+        return draws.replace(params=metric.backward(draws.params)), metric.backward(mean)
+    weight = result.problem.row_weight
+    if result.posterior is not None:
+        return row_posterior(
+            problem, result.draws.evenly(count), weight, result.posterior.settings.seed
+        )
+    fitted = result.raw or result.point
+    mode = project_rows(problem, fitted, np.average(fitted.scores, axis=0, weights=weight))
+    mode = mode if result.raw is None else axes.expressed(problem, mode, result.point)
+    return Draws.single(problem, mode), mode
+
+
+def means_of_scores(result: Result, X: Any, row_effects: Any, metadata: RowMetadata) -> np.ndarray:
+    scores, k, q = np.asarray(X, dtype=float), result.rank, result.point.row_coef.shape[1]
+    if scores.ndim != 2 or scores.shape[1] != k or not np.isfinite(scores).all():
+        raise InputError(f"Expected finite scores of shape (rows, {k}), not {scores.shape}.")
+    if np.size(() if row_effects is None else row_effects) != (n := len(scores)) * q:
+        raise InputError(
+            f"The fit has {q} effect(s) for each row, so row_effects must hold {n * q} numbers."
+            " Get them from transform(X, return_row_effects=True), or from row_effects_."
+        )
+    check_dense((n, result.problem.shape[1]), "The result", "Pass fewer rows at a time")
+    index = X.index if isinstance(X, pd.DataFrame) else pd.RangeIndex(n)
+    blank = as_table(pd.DataFrame(np.nan, index, result.schema.columns))
+    problem = encode_new_rows(result.encoding, result.problem, blank, metadata)
+    effects = np.reshape(row_effects if q else [], (n, q)).astype(float)
+    draws = Draws.single(problem, result.point.replace(scores=scores, row_coef=effects))
+    return mean_cells(result.schema, problem, draws, "mean")
+
+
+def impute(result: Result, new: tuple[Table, RowMetadata] | None, count: int | None = None) -> Any:
+    """The training table or `new` rows, filled with means, or `count` copies filled with draws."""
+    table = training_table(result) if new is None else new[0]
+    problem, schema = result.problem if new is None else new_problem(result, *new), result.schema
+    check_dense(problem.shape, "The result", "Pass fewer rows at a time")
+    if count is None:
+        draws = result.thinned() if new is None else place(result, problem)[0]
+        return fill(schema, problem, table, mean_cells(schema, problem, draws, "mean"))
+    check_bytes(16 * count * problem.cells, f"{count} tables", "Ask for fewer")
+    draws = result.draws.evenly(count) if new is None else place(result, problem, count)[0]
+    seed = result.posterior_for().settings.seed
+    guesses = reduce_cells(schema, problem, draws, "predictive", np.asarray, seed)
+    return [fill(schema, problem, table, guess) for guess in guesses]
+
+
+def score(result: Result, table: Table, metadata: RowMetadata) -> float:
+    """The mean log density of new rows' cells, each given its row's cells in the other folds."""
+    result.refuse_metric("A score on held-out cells")
+    full, totals = encode_new_rows(result.encoding, result.problem, table, metadata), np.zeros(2)
+    for rest in column_folds(table, SCORE_FOLDS):
+        seen = new_problem(result, rest, metadata)
+        totals += np.stack(held_out_scores(full, seen, place(result, seen)[0])) @ full.row_weight
+    if not totals[1]:
+        raise InputError("Every cell is missing or has weight 0, so there is nothing to score.")
+    return float(totals[0] / totals[1])
+
+
+@dataclass(frozen=True)
+class Compression:
+    #: The table's numbers over the code's, with the loadings and intercepts counted once.
+    ratio: float
+    #: The same for each further row.
+    row_ratio: float
+    #: The root mean square error of the observed cells, in the table's units.
+    rmse: float
+    #: `rmse` over that of the column means.
+    relative_error: float
+
+
+def compression(result: Result, new: tuple[Table, RowMetadata] | None) -> Compression:
+    problem, schema = result.problem if new is None else new_problem(result, *new), result.schema
+    params = result.point if new is None else place(result, problem)[1]
+    problem = densified(problem, "The table", "Pass some of its rows as X")
+    values = observed(schema, problem)
+    decoded = mean_cells(schema, problem, Draws.single(problem, params), "mean")
+    for block in problem.blocks:
+        if block.family.width > 1:
+            values[:, block.columns] /= block.family.limits()[1]
+    n, d = len(values), len(schema.columns)
+    per_row = params.rank + params.row_coef.shape[1]
+    cells = np.ma.masked_invalid(values)
+    rmse, spread = (float(np.mean((cells - x) ** 2) ** 0.5) for x in (decoded, cells.mean(axis=0)))
+    size = n * per_row + params.loadings.size + params.column_coef.size
+    row_ratio, relative = d / per_row if per_row else np.inf, rmse / spread if spread else np.nan
+    return Compression(n * d / max(size, 1), row_ratio, rmse, relative)
