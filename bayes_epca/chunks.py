@@ -1,6 +1,5 @@
 """Cutting a table into runs of rows, so that no temporary array is as large as the table."""
 
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,9 +24,8 @@ def sparse_row_chunks(matrix: Any) -> Iterator[slice]:
     """Slices of a CSR matrix's rows that hold about equally many stored cells."""
     starts = np.arange(SPARSE_CHUNK_CELLS, matrix.nnz, SPARSE_CHUNK_CELLS)
     edges = np.minimum(np.searchsorted(matrix.indptr, starts), matrix.shape[0])
-    return itertools.starmap(
-        slice, itertools.pairwise(sorted({0, *edges.tolist(), matrix.shape[0]}))
-    )
+    edges = np.unique([0, *edges, matrix.shape[0]]).tolist()
+    return map(slice, edges[:-1], edges[1:])
 
 
 def spread_rows(n: int, count: int) -> np.ndarray:

@@ -8,6 +8,7 @@ tools' environments when they are first needed. BAYES_EPCA_DATA names the folder
 
 import sys
 
+import paths
 import point
 import samplers
 import scale
@@ -19,7 +20,7 @@ BENCHMARKS = {
         *(point.poisson, point.others, point.adam, point.pca, point.gradient),
         *(samplers.general, samplers.special, samplers.variational),
         *(scale.pbmc, scale.news, scale.million, scale.posterior, wide.methods),
-        *(scale.streamed, scale.many_shapes, scale.levels),
+        *(scale.streamed, scale.many_shapes, scale.levels, paths.paths),
     )
 }
 

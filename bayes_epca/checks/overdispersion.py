@@ -86,12 +86,9 @@ def _refit(block: Block, eta: np.ndarray, seen: np.ndarray, design: np.ndarray, 
     family, eta = block.family.as_independent_cells(eta)
 
     def objective(coef: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        cells = _cell_terms(
-            family, block.x, eta + (design @ coef.T if side else coef @ design.T), seen
-        )
-        loss, residual, variance = np.nan_to_num(
-            cells.mT if side else cells, nan=1e100, posinf=1e100
-        )
+        moved = eta + (design @ coef.T if side else coef @ design.T)
+        cells = np.nan_to_num(_cell_terms(family, block.x, moved, seen), nan=1e100, posinf=1e100)
+        loss, residual, variance = cells.mT if side else cells
         return loss.sum(axis=1), residual @ design, weighted_grams(variance, design)
 
     start = np.zeros((eta.shape[side], design.shape[1]))

@@ -128,10 +128,10 @@ class Model:
         bool, _model("--standardize", help="Scale Gaussian columns to unit variance.")
     ] = False
     row_effect: Annotated[
-        bool, _model("--row-effect", help="Give each row its own level, such as depth.")
+        bool, _model("--row-effect", help="Give each row an effect, such as depth.")
     ] = False
     no_intercept: Annotated[
-        bool, _model("--no-intercept", help="Do not give each column its own level.")
+        bool, _model("--no-intercept", help="Leave out the columns' intercepts.")
     ] = False
     epsilon: Annotated[
         float | None,

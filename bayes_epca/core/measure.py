@@ -117,11 +117,9 @@ def _frame_constraint(long: _Side, form: Parameterisation) -> Array:
     projected = solve_triangular(long.root, overlap.T, lower=True)
     triangle = jnp.linalg.cholesky(projected.T @ projected + jnp.diag(1 - strong))
     coefficients = solve_triangular(triangle, overlap, lower=True) / long.size**0.5
-    overlap_stiffness = long.squares / long.size - jnp.sum(coefficients**2, axis=0)
-    return (
-        jnp.sum(form.stiffness * (coefficients - jnp.diag(strong)) ** 2)
-        + form.overlap_stiffness @ overlap_stiffness
-    )
+    outside = long.squares / long.size - jnp.sum(coefficients**2, axis=0)
+    within = jnp.sum(form.stiffness * (coefficients - jnp.diag(strong)) ** 2)
+    return within + form.overlap_stiffness @ outside
 
 
 def log_softmax_constraint(

@@ -31,9 +31,8 @@ def map_model(problem: Problem) -> None:
     """
     problem = jax.tree.map(jnp.asarray, problem)
     (n, d), k = problem.shape, problem.n_components
-    params = Parameters(
-        flat("scores", (n, k)), flat("loadings", (k, d)), *sample_fixed_effects(problem)
-    )
+    scores, loadings = flat("scores", (n, k)), flat("loadings", (k, d))
+    params = Parameters(scores, loadings, *sample_fixed_effects(problem))
     add_objective(problem, params)
     if problem.priors.plug_in is not None:
         penalty = precise(problem.priors.penalty)(problem.terms, problem.row_weight, params)

@@ -20,18 +20,16 @@ from bayes_epca.terms import Parameters
 def family_at(block: Block, unconstrained: Array) -> Likelihood:
     if unconstrained is None:
         return block.family
-    return jax.tree.map(
-        lambda leaf: jnp.asarray(leaf, block.x.dtype), block.family_at(unconstrained)
-    )
+    family = block.family_at(unconstrained)
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, block.x.dtype), family)
 
 
 def data_loss(block: Block, eta: Array, unconstrained: Array = None) -> Array:
     """Each cell's negative log likelihood, less constants and any `counted_values_loss`."""
     family = family_at(block, unconstrained)
     loss = family.weight * family.loss(eta, family.statistic(block.x))
-    return block.weigh(
-        loss if unconstrained is None or block.value_counts else loss - family.log_base(block.x)
-    )
+    constant_base = unconstrained is None or block.value_counts
+    return block.weigh(loss if constant_base else loss - family.log_base(block.x))
 
 
 def counted_values_loss(problem: Problem, dispersions: Dispersions) -> Array:
@@ -56,9 +54,8 @@ def row_losses(
     """Each row's share of the objective, before its row weight."""
     losses = 0.0
     for index, (block, eta) in enumerate(problem.predictors(left, right)):
-        cells = data_loss(block, eta, dispersions and dispersions[index]) + prior_loss(
-            problem, block, eta
-        )
+        cells = data_loss(block, eta, dispersions and dispersions[index])
+        cells += prior_loss(problem, block, eta)
         cells += problem.priors.ceiling_loss(index, eta, block.offset)
         losses += cells.sum(axis=1).astype(float)
     return losses
@@ -71,14 +68,11 @@ def row_newton(problem: Problem, own: Array, right: Array) -> tuple[Array, Array
         return jnp.concatenate([own, problem.row_design], axis=1)
 
     value, backward = jax.vjp(lambda own: row_losses(problem, left(own), right), own)
-    information = sum(
-        block.family.row_information(
-            eta,
-            cell_mass(problem, block, eta, jnp.array(0.0)),
-            problem.block_part(block, right)[:, : own.shape[1]],
-        )
-        for block, eta in problem.predictors(left(own), right)
-    )
+    information = 0.0
+    for block, eta in problem.predictors(left(own), right):
+        design = problem.block_part(block, right)[:, : own.shape[1]]
+        mass = cell_mass(problem, block, eta, jnp.array(0.0))
+        information += block.family.row_information(eta, mass, design)
     return value, backward(jnp.ones_like(value))[0], information
 
 

@@ -69,13 +69,8 @@ def row_pass(visit: Visit, problem: Problem, per_row: Any, dense: bool = True) -
         flat, unravel = ravel_pytree((jax.tree.map(placed, rows), totals))
         return unravel(jax.lax.psum(flat, ROW_AXIS))
 
-    rows, totals = jax.shard_map(
-        share,
-        mesh=mesh,
-        in_specs=PartitionSpec(ROW_AXIS),
-        out_specs=PartitionSpec(),
-        check_vma=False,
-    )(cells)
+    specs: Any = {"in_specs": PartitionSpec(ROW_AXIS), "out_specs": PartitionSpec()}
+    rows, totals = jax.shard_map(share, mesh=mesh, check_vma=False, **specs)(cells)
     return jax.tree.map(lambda array: array[:n], rows), totals
 
 

@@ -53,11 +53,8 @@ def value_and_slopes(problem: Problem, left: Array, right: Array) -> tuple[Array
             x.reshape(size, -1).sum(axis=1) for x, size in zip((u, v), offset.shape, strict=True)
         )
         value -= by_row @ offset @ by_column
-    return (
-        value - (u @ left) @ (v @ right),
-        left_slope - jnp.outer(u, v @ right),
-        right_slope - jnp.outer(v, u @ left),
-    )
+    value -= (u @ left) @ (v @ right)
+    return value, left_slope - jnp.outer(u, v @ right), right_slope - jnp.outer(v, u @ left)
 
 
 def _mu0_sides(problem: Problem) -> tuple[Array, Array] | None:

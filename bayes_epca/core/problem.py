@@ -104,10 +104,8 @@ class Problem(Frozen):
 
     def with_terms(self, terms: Terms) -> Self:
         """The same problem with the covariates of `terms`, which differ only in their units."""
-        null_model = terms.from_standard(self.terms.to_standard(self.null_model))
-        return (
-            self.replace(terms=terms).at_rank(self.n_components).with_priors(null_model=null_model)
-        )
+        null = terms.from_standard(self.terms.to_standard(self.null_model))
+        return self.replace(terms=terms).at_rank(self.n_components).with_priors(null_model=null)
 
     def standardised(self) -> Self:
         """The problem with centred and scaled covariates, which keep a fit well conditioned."""

@@ -50,9 +50,8 @@ def log_fractions(
 
     (mean, covariance), every = spread(share), spread(jnp.ones_like(share))[1]
     effects = problem.priors.fixed_effects.row_normal(problem.context, hyper)
-    prior = effects.in_basis(problem.terms.columns.basis).with_components(
-        jnp.linalg.inv(covariance)
-    )
+    prior = effects.in_basis(problem.terms.columns.basis)
+    prior = prior.with_components(jnp.linalg.inv(covariance))
 
     at_draw = problem.at_dispersions(dispersions)
     at_draw = jax.tree.map(

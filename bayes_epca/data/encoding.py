@@ -90,12 +90,8 @@ def encode_table(
     both = row_weight[:, None] if cell_weight is None else row_weight[:, None] * cell_weight
     schema = infer_schema(table, family, standardize, intercept, np.broadcast_to(both, table.shape))
     source = schema.source
-    blocks = [
-        with_statistics(
-            _block(schema, group, group.family, table, metadata, cell_weight), row_weight
-        )
-        for group in schema.groups
-    ]
+    blocks = [_block(schema, x, x.family, table, metadata, cell_weight) for x in schema.groups]
+    blocks = [with_statistics(block, row_weight) for block in blocks]
     if not any(block.by_column(row_weight)[1].any() for block in blocks):
         raise InputError("Every cell is missing or has weight 0, so there is nothing to fit.")
     blocks = [_with_mu0(schema, with_dispersion(b, row_weight), mu0) for b in blocks]
@@ -115,11 +111,8 @@ def encode_table(
             "A column covariate is constant within each categorical or multinomial group, and so "
             f"has no effect. Drop it from {option('column_covariates')}."
         )
-    terms = Terms(
-        by_row.regressors(row_design, row_weight),
-        by_column.regressors(column_design, np.ones(len(source))),
-        null,
-    )
+    of_columns = by_column.regressors(column_design, np.ones(len(source)))
+    terms = Terms(by_row.regressors(row_design, row_weight), of_columns, null)
     problem = Problem.blank(tuple(blocks), row_weight, terms)
     row_sums = tuple(
         table.row_sums(group.sources)[:, None] if group.family.total else None
@@ -148,9 +141,8 @@ def encode_new_rows(
         family = family if same_rows else _with_trials(family, group, table, metadata.trials)
         new = _block(encoding.schema, group, family, table, metadata, cell_weight)
         offset = block.offset if metadata.offset is None else new.offset
-        new = new.replace(
-            offset=offset, mu0=block.mu0, anchor=block.anchor, dispersion=block.dispersion
-        )
+        new = block.replace(family=new.family, x=new.x, weight=new.weight, summary=None)
+        new = new.replace(offset=offset)
         blocks.append(with_statistics(new, row_weight) if same_rows else new)
     n, rows = len(table.rows), (table.rows, table.named_rows, option("row_covariates"))
     terms = fitted.terms.with_rows(encoding.row_design.matrix(metadata.row_covariates, *rows))
@@ -261,12 +253,8 @@ def _with_mu0(schema: Schema, block: Block, mu0: Any) -> Block:
 
 
 def _null_space(blocks: list[Block], d: int) -> np.ndarray:
-    groups = [
-        members
-        for block in blocks
-        if block.family.width > 1
-        for members in block.columns.reshape(-1, block.family.width)
-    ]
+    softmaxes = (block for block in blocks if block.family.width > 1)
+    groups = [x for block in softmaxes for x in block.columns.reshape(-1, block.family.width)]
     null = np.zeros((d, len(groups)))
     for index, members in enumerate(groups):
         null[members, index] = len(members) ** -0.5

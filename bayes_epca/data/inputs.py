@@ -53,7 +53,7 @@ def side_input(X: Any, axis: str, side: Any) -> Any:
     frame = getattr(X, axis)
     absent = [name for name in names if name not in frame.columns]
     if absent and len(names) == len(frame):
-        return side  # a label for each line
+        return side  # a label for each row or column
     if absent:
         known = some(frame.columns, 12) or "none"
         raise InputError(f"The AnnData's {axis} has no column {some(absent)}. It has: {known}.")

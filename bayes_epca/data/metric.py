@@ -34,10 +34,8 @@ class Metric:
                 "A metric mixes the cells, so it needs family='gaussian', mu0='auto', no missing "
                 "cells and no cell weights. Impute first, and put row weights into row_metric."
             )
-        x = _right(
-            _left(self.rows, block.x if block.offset is None else block.x - block.offset),
-            self.columns,
-        )
+        x = block.x if block.offset is None else block.x - block.offset
+        x = _right(_left(self.rows, x), self.columns)
         block = block.replace(x=x, offset=None)
         block = with_first_guess(block, np.ones(n)) if refit_scale else block
         rows, columns = (

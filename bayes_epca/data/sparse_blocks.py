@@ -86,10 +86,8 @@ def sparse_cells(
     has_missing, counts = False, np.zeros(len(group.sources))
     for rows, sources, values in table.nonzeros(group.sources):
         known = ~np.isnan(values)
-        has_missing, counts = (
-            has_missing or not known.all(),
-            counts + np.bincount(sources, None, len(counts)),
-        )
+        has_missing |= not known.all()
+        counts += np.bincount(sources, None, len(counts))
         coded, at_cells = cells.recode(values, sources)[:, 0], family
         if np.ndim(family.trials):
             trials = np.broadcast_to(family.trials, cells.shape)[rows, sources]
@@ -107,9 +105,8 @@ def sparse_cells(
             "Load it as a dense array."
         )
     by_row = family.compositional or np.ndim(family.trials) == 2
-    return RecodedCells(
-        *recipe, levels, one_hot, bool(has_missing or hidden or weighted or by_row), hidden
-    )
+    has_missing = bool(has_missing or hidden or weighted or by_row)
+    return RecodedCells(*recipe, levels, one_hot, has_missing, hidden)
 
 
 def with_statistics(block: Block, row_weight: np.ndarray) -> Block:

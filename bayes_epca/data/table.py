@@ -158,7 +158,7 @@ def matched(side: Any, labels: pd.Index, named: bool, what: str, axis: int = 0) 
     own = side.axes[axis]
     if own.equals(labels):
         return side
-    # pandas' default of 0, 1, … labels the lines only against the same numbers in another order.
+    # pandas' default of 0, 1, … counts as labels only against the same numbers in another order.
     default = any(index.equals(pd.RangeIndex(len(index))) for index in (own, labels))
     numbers = own.dtype.kind == labels.dtype.kind == "i" and len(own) == len(labels)
     if default and not (numbers and own.isin(labels).all()):

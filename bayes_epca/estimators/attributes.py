@@ -51,9 +51,7 @@ class FittedAttributes(HasResult):
     mu0_ = attribute(estimates.mu0, kind=costly)
     prior_scales_ = attribute(estimates.prior_scales, kind=costly)
     converged_ = attribute(lambda x: x.converged, "Whether the fit converged. `summary` says more.")
-    choices_ = attribute(
-        lambda x: x.choices, "The precision, start, warm-up and stopping rule used."
-    )
+    choices_ = attribute(lambda x: x.choices, "The precision, start, warm-up and stopping rule.")
 
     row_labels_ = attribute(lambda x: x.encoding.rows, "The label of each row.")
     column_labels_ = attribute(lambda x: x.schema.labels, "The label of each loading's column.")

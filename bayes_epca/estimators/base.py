@@ -88,17 +88,15 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         for note in early:
             warnings.warn(note, ModelWarning, stacklevel=2)
         if checkpoint is not None:
-            settings = fixed_settings(self.get_params())
-            options = options.replace(
-                checkpointer=Checkpoint(checkpoint, problem, settings, metric)
+            checkpointer = Checkpoint(
+                checkpoint, problem, fixed_settings(self.get_params()), metric
             )
+            options = options.replace(checkpointer=checkpointer)
 
         result = self._estimate_under(metric, encoding, problem, options)
 
-        notes = [
-            *result.notes,
-            *([] if outliers else hints.about_row_totals(result.problem, result.point)),
-        ]
+        notes = list(result.notes)
+        notes += [] if outliers else hints.about_row_totals(result.problem, result.point)
         notes += hints.about_family(result.problem, self.standardize) if self.family is None else []
         self._holding(result.replace(notes=(*early, *notes)))
         for note in notes:
@@ -111,7 +109,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         """The argument of `bayes_epca.model` and `map_model` for these settings, without a fit.
 
         It takes `fit`'s keywords. Learned scales, and with them the dispersions, come from a
-        variational fit. With a numeric ε, dispersions are at their no-component estimates.
+        variational fit. With a numeric ε, dispersions are at their first guesses.
         """
         return model_argument(self._encode(X, column_covariates, **sides)[-1], self._options())
 
@@ -159,10 +157,8 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
 
         `rows` and `columns` are positions that select a part of the table.
         """
-        result = self._result
-        return mean_cells(
-            result.schema, result.problem, result.thinned(), kind, rows=rows, columns=columns
-        )
+        result, draws = self._result, self._result.thinned()
+        return mean_cells(result.schema, result.problem, draws, kind, rows=rows, columns=columns)
 
     def frame(self, kind: str = "scores") -> pd.DataFrame:
         """Labelled "scores" (n, k), "loadings" (d, k), or "fitted" means (n, d)."""
@@ -209,9 +205,8 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
 
         It is for the training table, or for new rows X with `transform`'s keywords.
         """
-        return prediction.compression(
-            self._result, None if X is None else self._new_rows(X, **sides)
-        )
+        new = None if X is None else self._new_rows(X, **sides)
+        return prediction.compression(self._result, new)
 
     def residual_correlation(self, columns: Any = None, *, noise: bool = True) -> pd.DataFrame:
         """The correlation between columns on the link scale, once the covariates are allowed for.

@@ -158,9 +158,8 @@ class BayesianEPCA(BaseEPCA):
     def transform_draws(self, X: Any, draws: int = 400, **sides: Any) -> np.ndarray:
         """(draws, n, k) scores of new rows, with their own uncertainty and the loadings'."""
         problem = prediction.new_problem(self._result, *self._new_rows(X, **sides))
-        return prediction.place(self._result, problem, arguments.whole("draws", draws, 1))[
-            0
-        ].params.scores
+        count = arguments.whole("draws", draws, 1)
+        return prediction.place(self._result, problem, count)[0].params.scores
 
     def impute(self, X: Any = None, *, draws: int | None = None, **sides: Any) -> Any:
         """As for `EPCA`, with posterior means. With `draws`, a list of that many completed tables.

@@ -15,8 +15,5 @@ def load(path: str | Path, family: Any = None) -> Any:
     given as a list, and are told apart by their names.
     """
     result, parameters = read_model(path, family)
-    return (
-        (EPCA if result.posterior is None else BayesianEPCA)()
-        .set_params(**parameters)
-        ._holding(result)
-    )
+    estimator = EPCA() if result.posterior is None else BayesianEPCA()
+    return estimator.set_params(**parameters)._holding(result)

@@ -71,7 +71,5 @@ class EPCA(BaseEPCA):
 
     objective_ = attribute(lambda x: float(x.objective or 0.0), "The EPCA objective at the fit.")
     penalty_ = attribute(lambda x: x.penalty, "What the learned priors add to `objective_`.")
-    objective_trace_ = attribute(
-        lambda x: np.asarray(x.trace), "Their sum after each step, if any."
-    )
+    objective_trace_ = attribute(lambda x: np.asarray(x.trace), "Their sum after each step.")
     n_iter_ = attribute(lambda x: max(1, np.asarray(x.trace).size), "The number of steps.")

@@ -63,11 +63,6 @@ class Poisson(Drawn, Family):
     def mean_intercepts(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return np.log(inner_means(x, weight, *self.limits()))
 
-    def rough_row_effects(
-        self, sums: np.ndarray, seen: np.ndarray, levels: np.ndarray
-    ) -> np.ndarray:
-        return np.log((sums / np.exp(levels).sum() + 1e-3) / (seen + 1e-3))
-
 
 @pytree
 class NegativeBinomial(Drawn, HalfLine):
@@ -134,15 +129,6 @@ class NegativeBinomial(Drawn, HalfLine):
 
     def admits(self, x: np.ndarray) -> np.ndarray:
         return x >= 0
-
-    def rough_row_effects(
-        self, sums: np.ndarray, seen: np.ndarray, levels: np.ndarray
-    ) -> np.ndarray:
-        return (
-            np.zeros(len(sums))
-            if self.canonical
-            else Poisson().rough_row_effects(sums, seen, levels)
-        )
 
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         mean, variance = column_means(x, weight), column_variances(x, weight)

@@ -78,15 +78,13 @@ class Custom(Family):
         inner = t if np.isinf(high) else jnp.minimum(t, high - 4 * jnp.finfo(t.dtype).eps * high)
         return -self.loss(self.predictor(jax.lax.stop_gradient(inner)), t)
 
-    def link_units(
-        self, x: np.ndarray, weight: np.ndarray, levels: np.ndarray, centred: bool
-    ) -> Array:
+    def link_units(self, x: Array, weight: Array, intercepts: Array, centred: bool) -> Array:
         """A square G has no unit of its own, and takes the table's, as a Gaussian does."""
         if np.isinf(self.interval).all():
             information = self.information(np.array([-1.0, 0.0, 2.0]))
             if np.allclose(information, information[0], atol=0):
                 return spreads(x, weight, centred, False) / information[0]
-        return super().link_units(x, weight, levels, centred)
+        return super().link_units(x, weight, intercepts, centred)
 
     def log_constant(self, x: Array) -> Array:
         return jnp.zeros_like(x) if self.extras.log_base is None else self.extras.log_base(x)

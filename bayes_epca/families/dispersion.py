@@ -5,7 +5,7 @@ import numpy as np
 
 from bayes_epca._jax import Array, Frozen, pytree, static
 
-#: Prior standard deviation of the common log dispersion about its no-component estimate.
+#: Prior standard deviation of the common log dispersion about its first guess.
 COMMON_SPREAD = 3.0
 #: The prior falls steeply where the log precision passes this, so that an exact fit stays finite.
 CEILING = 12.0
@@ -41,16 +41,15 @@ class Dispersion(Frozen):
 
     def value(self, unconstrained: Array) -> Array:
         """The parameter at (…, 1 or m, 1) coordinates."""
-        return self.centre * unconstrained.__array_namespace__().exp(
-            self.varies * unconstrained[..., 0]
-        )
+        xp = unconstrained.__array_namespace__()
+        return self.centre * xp.exp(self.varies * unconstrained[..., 0])
 
     def log_prior(self, unconstrained: Array) -> Array:
         common, z = unconstrained.mean(), self._excess(unconstrained)
         pooling = jnp.sum(jnp.where(z > 0, jnp.expm1(z) - z, z**2 / 2))
         variance = COMMON_SPREAD**2 + self.spread**2 / unconstrained.size
-        wall = jnp.exp(self.sign * common / self.spread - CEILING)
-        return -(pooling + common**2 / variance / 2 + wall)
+        barrier = jnp.exp(self.sign * common / self.spread - CEILING)
+        return -(pooling + common**2 / variance / 2 + barrier)
 
     def pooling(self) -> Array:
         """The curvature of the prior for one column, with the mean of all columns held fixed."""

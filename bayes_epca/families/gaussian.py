@@ -63,16 +63,13 @@ class Gaussian(Family):
 
     def standardised(self, units: Array, mixed: bool) -> Self:
         scale = None if self.scale is None else self.scale / units
-        return self.replace(
-            scale=scale, per_column=mixed if self.per_column is None else self.per_column
-        )
+        per_column = mixed if self.per_column is None else self.per_column
+        return self.replace(scale=scale, per_column=per_column)
 
     def mean_intercepts(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return column_means(x, weight)
 
-    def link_units(
-        self, x: np.ndarray, weight: np.ndarray, levels: np.ndarray, centred: bool
-    ) -> Array:
+    def link_units(self, x: Array, weight: Array, intercepts: Array, centred: bool) -> Array:
         """The columns' standard deviations, or the pooled one if they share a scale."""
         return spreads(x, weight, centred, bool(self.per_column) or np.size(self.scale) > 1)
 

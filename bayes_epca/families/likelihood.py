@@ -254,15 +254,13 @@ class Likelihood(Density, Frozen):
         """The family and η under a link whose mean does not depend on the dispersion."""
         return self, eta
 
-    def link_units(
-        self, x: np.ndarray, weight: np.ndarray, levels: np.ndarray, centred: bool
-    ) -> Array:
+    def link_units(self, x: Array, weight: Array, intercepts: Array, centred: bool) -> Array:
         """The size of a moderate change in η, for each column or for all.
 
         It is 1 under a log or a logit link, and in a bounded domain the distance to the edge.
         """
         low, high = self.domain
-        distance = np.minimum(levels - low, high - levels)
+        distance = np.minimum(intercepts - low, high - intercepts)
         return distance if np.isfinite(distance).all() else 1.0
 
     def link_variance(self, information: np.ndarray) -> np.ndarray:
@@ -295,12 +293,6 @@ class Likelihood(Density, Frozen):
     def mean_intercepts(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """For each column, a finite η that fits its mean."""
         return self.predictor(inner_means(self.statistic(x), weight, *self.limits()))
-
-    def rough_row_effects(
-        self, sums: np.ndarray, seen: np.ndarray, levels: np.ndarray
-    ) -> np.ndarray:
-        """A first guess at the effects of rows with these sums and these shares of cells seen."""
-        return np.zeros(len(sums))
 
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         """The prior of a dispersion that is to be estimated, centred on a first guess."""

@@ -77,9 +77,8 @@ class Gamma(Drawn, _Exponential):
     def free_dispersion(self, x: np.ndarray, weight: np.ndarray) -> Dispersion:
         variance = _log_variances(x, weight)  # trigamma(shape) ≈ 1/shape + 1/(2 shape²)
         shapes = (1 + np.sqrt(1 + 2 * variance)) / (2 * variance)
-        return Dispersion.pooled(shapes, self.per_column).unless_constant(
-            column_variances(x, weight)
-        )
+        pooled = Dispersion.pooled(shapes, self.per_column)
+        return pooled.unless_constant(column_variances(x, weight))
 
 
 @pytree
@@ -167,9 +166,8 @@ class Weibull(_Exponential):
         shapes = np.pi / np.sqrt(6 * _log_variances(x, weight))
         # A column's own shape would raise it to its own power, and θ would have no common unit.
         per_column = self.per_column and not self.canonical
-        return Dispersion.pooled(shapes, per_column, spread=0.5).unless_constant(
-            column_variances(x, weight)
-        )
+        pooled = Dispersion.pooled(shapes, per_column, spread=0.5)
+        return pooled.unless_constant(column_variances(x, weight))
 
 
 @pytree
@@ -288,8 +286,8 @@ class InverseGaussian(HalfLine):
 
     def prior_loss(self, eta: Array, mu0: Array) -> Array:
         """The divergence levels off as μ grows, so a quadratic penalty starts at about 150 μ0."""
-        wall = 0 if self.canonical else jnp.maximum(eta - jnp.log(mu0) - 5, 0) ** 2 / mu0
-        return self.loss(eta, mu0) + wall
+        barrier = 0 if self.canonical else jnp.maximum(eta - jnp.log(mu0) - 5, 0) ** 2 / mu0
+        return self.loss(eta, mu0) + barrier
 
     def log_base(self, x: Array) -> Array:
         return (jnp.log(self.weight) - self.weight / x) / 2

@@ -65,9 +65,7 @@ class ContinuousBernoulli(Family):
     def limits(self) -> tuple[Array, Array]:
         return 0.0, 1.0
 
-    def link_units(
-        self, x: np.ndarray, weight: np.ndarray, levels: np.ndarray, centred: bool
-    ) -> Array:
+    def link_units(self, x: Array, weight: Array, intercepts: Array, centred: bool) -> Array:
         return 3.0  # the change that moves the mean as far as a unit on the logit scale does
 
 

@@ -37,9 +37,8 @@ def centre(problem: Problem, params: Parameters, orthogonal: bool) -> Parameters
         common = column_coef @ ones / (ones @ ones) @ centring.T
         column_coef = column_coef - common[..., None] * ones
         shared[..., 0] -= common
-    return Parameters(
-        params.scores - rows @ in_rows, loadings, column_coef, row_coef - rows @ shared
-    )
+    scores = params.scores - rows @ in_rows
+    return Parameters(scores, loadings, column_coef, row_coef - rows @ shared)
 
 
 def principal_axes(problem: Problem, params: Parameters, orthogonal: bool = False) -> Parameters:

@@ -38,12 +38,8 @@ def _gradient(
             if u is None:
                 continue
             mass = cell_mass(chunk, block, eta, jnp.array(0.0))
-            in_row, in_column = (
-                mass * block.family.information(eta) * variance
-                for variance in predictor_variances(
-                    chunk, block, rows, right, (by_row, covariances[1])
-                )
-            )
+            variances = predictor_variances(chunk, block, rows, right, (by_row, covariances[1]))
+            in_row, in_column = (mass * block.family.information(eta) * x for x in variances)
             both = leverage_overlap(block, eta) * jnp.minimum(in_row, 1) * jnp.minimum(in_column, 1)
             most = jnp.where(variational, np.inf, 1).astype(eta.dtype)
             leverage = jnp.minimum(in_row + in_column - both, most)
@@ -56,10 +52,8 @@ def _gradient(
             now = steady.weight * steady.information(eta) + 1e-30
             # The two forms have the same gradient. A variational fit holds the variances of η
             # fixed as the dispersion moves, and a mode holds the leverages fixed.
-            adjustment = (
-                leverage * jnp.where(variational, information / now, jnp.log(information)) / 2
-            )
-            value += total(chunk, data_loss(block, eta, u) + adjustment)
+            change = jnp.where(variational, information / now, jnp.log(information))
+            value += total(chunk, data_loss(block, eta, u) + leverage * change / 2)
         return value
 
     def visit(chunk: Problem, rows: tuple[Array, Array]) -> tuple[Any, Dispersions]:

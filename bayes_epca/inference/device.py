@@ -91,9 +91,7 @@ class CachedProblem(Frozen):
     def device(self) -> Problem:
         if not self.cells:
             shared = policy.shares_rows(self.problem, jax.device_count())
-            mesh = (
-                jax.sharding.Mesh(np.array(jax.devices()), (passes.ROW_AXIS,)) if shared else None
-            )
+            mesh = jax.sharding.Mesh(jax.devices(), (passes.ROW_AXIS,)) if shared else None
             self.cells.append(on_device(self.problem, mesh=mesh, sampled=self.sampled))
         return refreshed(self.cells[0], self.problem)
 

@@ -52,9 +52,8 @@ class _Matrix(scipy.sparse.linalg.LinearOperator):
     def _rmatmat(self, probe: np.ndarray) -> np.ndarray:
         parts = [(slice(None), self.cells)] if self.dense else self.cells.sparse_chunks()
         scaled = self.scale * probe
-        return (
-            sum(scaled[rows].T @ part for rows, part in parts) + probe.T @ self.left @ self.right.T
-        ).T
+        image = sum(scaled[rows].T @ part for rows, part in parts)
+        return (image + probe.T @ self.left @ self.right.T).T
 
     def _rmatvec(self, vector: np.ndarray) -> np.ndarray:
         return self._rmatmat(vector.reshape(-1, 1))
@@ -65,9 +64,8 @@ class _Matrix(scipy.sparse.linalg.LinearOperator):
         if not self.dense:
             narrow = self if tall else self.T
             return narrow.T @ (narrow @ np.eye(min(self.shape))), 0.0
-        x, left, right = (
-            (self.cells, self.left, self.right) if tall else (self.cells.T, self.right, self.left)
-        )
+        x = self.cells if tall else self.cells.T
+        left, right = (self.left, self.right) if tall else (self.right, self.left)
         raw, cross = x.T @ x, right @ (left.T @ x + left.T @ left @ right.T / 2)
         return raw + cross + cross.T, float(np.trace(raw))
 

@@ -59,11 +59,8 @@ def cell_dtype(problem: Problem, sampled: bool = False) -> type:
     # Near the edge of a bounded domain, η is a small difference of large terms.
     small = SMALL_SAMPLED_CELLS if sampled and not problem.bounded else SMALL_CELLS
     terms = min(problem.cells, HUGE_CELLS)
-    return (
-        np.float32
-        if problem.cells >= small and float32_is_safe(problem, terms, sampled)
-        else np.float64
-    )
+    single = problem.cells >= small and float32_is_safe(problem, terms, sampled)
+    return np.float32 if single else np.float64
 
 
 def shares_rows(problem: Problem, devices: int) -> bool:
@@ -151,9 +148,8 @@ def plan_sampling(problem: Problem, settings: Settings, typical_start: bool) -> 
         "stopping": f"{aim}after {most:,} draws a chain",
     }
     windows = first, *[first[-2:]] * len(targets)
-    return SamplingPlan(
-        warmup, windows, targets, timed, settings.draws or FIRST_DRAWS, most, choices
-    )
+    first_draws = settings.draws or FIRST_DRAWS
+    return SamplingPlan(warmup, windows, targets, timed, first_draws, most, choices)
 
 
 def user_model_windows(warmup: int) -> list[Window]:

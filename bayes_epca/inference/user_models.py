@@ -115,9 +115,8 @@ def _fit_mass_matrix(positions: np.ndarray, gradients: np.ndarray) -> _MassMatri
     ridge = 0.1 * np.mean(x**2) * min(1, x.shape[1] / len(x)) * np.eye(basis.shape[1])
     spread, slope = ((side @ basis).T @ (side @ basis) / len(x) + ridge for side in (x, g))
     root, inverse_root = matrix_power(slope, 0.5), matrix_power(slope, -0.5)
-    sizes, vectors = np.linalg.eigh(
-        inverse_root @ matrix_power(root @ spread @ root, 0.5) @ inverse_root
-    )
+    geometric_mean = inverse_root @ matrix_power(root @ spread @ root, 0.5) @ inverse_root
+    sizes, vectors = np.linalg.eigh(geometric_mean)
     return _MassMatrix(scales, LowRank.strongest(DIRECTIONS, np.sqrt(sizes), (basis @ vectors).T))
 
 
@@ -147,9 +146,8 @@ def sample(
     streams = np.random.default_rng(settings.seed).spawn(settings.chains)
     chains = [nuts.Chain(start, stream, 0.02) for stream in streams]
     identity = _MassMatrix(np.ones(len(start)), LowRank.identity(DIRECTIONS, len(start)))
-    adapter = _Adapter(
-        nuts.Kernel(_Potential(bound), arrays, identity, settings.max_tree_depth), start[None]
-    )
+    kernel = nuts.Kernel(_Potential(bound), arrays, identity, settings.max_tree_depth)
+    adapter = _Adapter(kernel, start[None])
     windows = policy.user_model_windows(settings.warmup)
     warm_up(adapter, chains, windows, settings.target_accept, progress)
     tick = progress("sampling", settings.draws * len(chains))

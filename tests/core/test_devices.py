@@ -26,9 +26,10 @@ jax.distributed.initialize(
 import numpy as np, scipy.sparse, bayes_epca as be
 from bayes_epca.data import inputs
 from bayes_epca.inference import policy
+from bayes_epca.inference.device import CachedProblem
 policy.SHARED_CELLS = inputs.SMALL_CELLS = inputs.CELLS_PER_STORED = 0
 X = scipy.sparse.load_npz(f"{folder}/X.npz")
-assert device.row_mesh(be.EPCA().prepare(X)).size == 2
+assert CachedProblem(be.EPCA().prepare(X)).device.mesh.size == 2
 mode = be.EPCA(2, "poisson", row_effect=True).fit(X)
 vi = be.BayesianEPCA(2, "negative_binomial", method="vi").fit(X.toarray())
 np.savez(f"{folder}/{number}.npz", mode=mode.fitted("natural"), vi=vi.interval("natural"))

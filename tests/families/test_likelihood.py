@@ -76,7 +76,7 @@ def test_intervals_cover_and_the_checks_pass(method):
     fit = be.BayesianEPCA(2, Logistic(), method=method, chains=2).fit(X)
     lower, upper = fit.interval("natural")
     # Θ has about 200 free directions, so its coverage has a standard error of 0.021.
-    assert abs(np.mean((lower < THETA) & (THETA < upper)) - 0.9) < 3 * 0.021
+    assert abs(np.mean((lower < THETA) & (upper > THETA)) - 0.9) < 3 * 0.021
     residuals = be.checks.quantile_residuals(fit).to_numpy().ravel()
     assert stats.kstest(residuals, "norm").pvalue > 0.001
     assert 0.001 < be.checks.predictive_checks(fit).loc["dispersion", "p_value"].item() < 0.999

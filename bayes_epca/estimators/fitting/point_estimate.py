@@ -5,12 +5,8 @@ from collections.abc import Callable
 from bayes_epca.core import Problem
 from bayes_epca.data.encoding import Encoding
 from bayes_epca.errors import InputError
-from bayes_epca.estimators.fitting.prepare import (
-    ModelOptions,
-    check_identified,
-    initial_state,
-    with_rank,
-)
+from bayes_epca.estimators.fitting import prepare
+from bayes_epca.estimators.fitting.prepare import ModelOptions
 from bayes_epca.estimators.validation.settings import greatest_rank, is_share
 from bayes_epca.inference import evaluate
 from bayes_epca.inference.map.deviance import bregman_sums, deviance, reporting_unit
@@ -38,10 +34,12 @@ def estimate_mode(
 
         return _for_share(at_rank, float(options.n_components), greatest_rank(problem))
 
-    ranked = with_rank(problem, options)
-    check_identified(encoding, ranked, options)
+    ranked = prepare.with_rank(problem, options)
+    prepare.check_identified(encoding, ranked, options)
     with progress_bars(options.progress) as progress:
-        mode = fit_mode(initial_state(ranked, options), tol, max_iter, progress("fitting", None))
+        mode = fit_mode(
+            prepare.initial_state(ranked, options), tol, max_iter, progress("fitting", None)
+        )
 
     state, deviances, conjugate = mode.state, mode.deviances, 0.0
     if deviances is None:

@@ -7,13 +7,9 @@ from bayes_epca.core.weights import copy_counts, with_copies
 from bayes_epca.data.encoding import Encoding, densified
 from bayes_epca.data.table import check_bytes
 from bayes_epca.errors import InputError
+from bayes_epca.estimators.fitting import prepare
 from bayes_epca.estimators.fitting.point_estimate import estimate_mode
-from bayes_epca.estimators.fitting.prepare import (
-    ModelOptions,
-    check_identified,
-    initial_state,
-    with_rank,
-)
+from bayes_epca.estimators.fitting.prepare import ModelOptions
 from bayes_epca.estimators.validation import hints
 from bayes_epca.estimators.validation.settings import is_share
 from bayes_epca.inference import policy
@@ -41,8 +37,8 @@ def estimate_posterior(
     if is_share(options.n_components):
         rank = estimate_mode(encoding, problem, options.for_point_estimate()).rank
         options = options.replace(n_components=rank)
-    problem, notes = with_rank(problem, options), hints.about_units(problem)
-    check_identified(encoding, problem, options)
+    problem, notes = prepare.with_rank(problem, options), hints.about_units(problem)
+    prepare.check_identified(encoding, problem, options)
     if by_nuts and policy.too_many_copies(problem) and not problem.bounded:
         by_nuts = False
         notes.append(
@@ -51,7 +47,7 @@ def estimate_posterior(
         )
     _check_size(problem, settings, by_nuts)
 
-    state = initial_state(with_copies(problem) if by_nuts else problem, options)
+    state = prepare.initial_state(with_copies(problem) if by_nuts else problem, options)
     state = state.at(for_posterior(state.problem).with_priors(plug_in=None))
     with progress_bars(options.progress) as progress:
         state, approx = approximate(state, progress("variational fit", None), rough=by_nuts)
@@ -63,9 +59,8 @@ def estimate_posterior(
 
     mean, judged = posterior.draws.mean(), posterior.convergence
     effects = state.problem.priors.fixed_effects.at(mean.hyper)
-    state = state.at(
-        state.problem.at_dispersions(mean.dispersions).with_priors(fixed_effects=effects)
-    )
+    at_mean = state.problem.at_dispersions(mean.dispersions)
+    state = state.at(at_mean.with_priors(fixed_effects=effects))
     plug_in = plug_in_priors(state, approx) if state.problem.priors.learned else None
     return Result(
         encoding, state.problem.with_priors(plug_in=plug_in), mean.params, state.smoothing,

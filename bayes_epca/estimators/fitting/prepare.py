@@ -57,9 +57,8 @@ def with_rank(problem: Problem, options: ModelOptions) -> Problem:
     # The last direction is left to the noise, which could not be told from a component.
     most = max(min(greatest_rank(problem), int(problem.row_weight.sum())) - 1, 0)
     wide = with_settled_dispersions(problem.at_rank(min(most, FIRST_RANK)), options.seed)
-    state = set_up(wide, None, options.seed).replace(
-        checkpointer=options.checkpointer.within("rank")
-    )
+    checkpointer = options.checkpointer.within("rank")
+    state = set_up(wide, None, options.seed).replace(checkpointer=checkpointer)
     with progress_bars(options.progress) as progress:
         return problem.at_rank(choose_rank(state, most, progress("choosing the rank", None)))
 
@@ -73,10 +72,8 @@ def check_identified(encoding: Encoding, problem: Problem, options: ModelOptions
 
 def initial_state(problem: Problem, options: ModelOptions) -> FitState:
     """The problem with its null model fitted and its priors in place."""
-    epsilon, problem = (
-        options.plain_epsilon(problem),
-        with_settled_dispersions(problem, options.seed),
-    )
+    epsilon = options.plain_epsilon(problem)
+    problem = with_settled_dispersions(problem, options.seed)
     if options.checkpointer.plain and options.epsilon is None:
         state = version_1.at_its_epsilon(set_up(problem, 0.0, options.seed, options.sampled))
     else:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from bayes_epca.core import Block, Dispersions, Problem
+from bayes_epca.core import Block, Problem
 from bayes_epca.inference import cox_reid
-from bayes_epca.inference.map.mode import fit_mode
+from bayes_epca.inference.map.mode import Mode, fit_mode
 from bayes_epca.inference.start.setup import set_up
 
 #: The fits under the canonical link that refine the first estimate.
@@ -24,28 +24,25 @@ def with_settled_dispersions(problem: Problem, seed: int) -> Problem:
     if not any(moving):
         return problem
 
-    def changed(base: Problem, change: Callable[[int, Block], Block]) -> Problem:
-        blocks = (
-            change(at, block) if moving[at] else block for at, block in enumerate(base.blocks)
-        )
-        return base.replace(blocks=tuple(blocks))
+    def merged(old: Problem, new: Problem, change: Callable[[Block, Block], Block]) -> Problem:
+        blocks = zip(moving, old.blocks, new.blocks, strict=True)
+        return old.replace(blocks=tuple(change(x, y) if moves else x for moves, x, y in blocks))
 
-    def held(dispersions: Dispersions) -> Problem:
-        return changed(
-            problem, lambda at, b: b.at_dispersion(dispersions[at]).replace(dispersion=None)
-        )
+    def held(free: Problem) -> Problem:
+        return merged(problem, free, lambda _, new: new.replace(dispersion=None))
 
-    def stepped(dispersions: Dispersions) -> Dispersions:
-        mode = fit_mode(set_up(held(dispersions), None, seed), 1e-5, 1000)
-        free = problem.at_dispersions(dispersions).blocks
-        freed = changed(mode.state.problem, lambda at, b: b.replace(dispersion=free[at].dispersion))
-        steps = cox_reid.newton_step(mode.state.at(freed).device, mode.raw)[0]
-        return jax.tree.map(np.add, freed.dispersions, steps)
+    def fitted(changed: Problem) -> Mode:
+        return fit_mode(set_up(changed, None, seed), 1e-5, 1000)
 
-    twin = changed(
-        problem, lambda _, b: b.replace(family=b.family.replace(link="log"), mu0=None, offset=None)
+    def logged(block: Block, _: Block) -> Block:
+        return block.replace(family=block.family.replace(link="log"), mu0=None, offset=None)
+
+    free = problem.at_dispersions(
+        fitted(merged(problem, problem, logged)).state.problem.dispersions
     )
-    dispersions = fit_mode(set_up(twin, None, seed), 1e-5, 1000).state.problem.dispersions
     for _ in range(CANONICAL_FITS):
-        dispersions = stepped(dispersions)
-    return held(dispersions)
+        mode = fitted(held(free))
+        freed = merged(mode.state.problem, free, lambda x, y: x.replace(dispersion=y.dispersion))
+        steps = cox_reid.newton_step(mode.state.at(freed).device, mode.raw)[0]
+        free = problem.at_dispersions(jax.tree.map(np.add, freed.dispersions, steps))
+    return held(free)

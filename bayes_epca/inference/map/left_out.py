@@ -34,16 +34,10 @@ def left_out_losses(
             chunk.predictors(rows[0], right), judge, strict=True
         ):
             information = block.weigh(block.family.weight * block.family.information(eta))
-            by_row, by_column = (
-                x / jnp.maximum(1 - information * x, 1e-4)
-                for x in predictor_variances(
-                    chunk, block, rows[0], right, (rows[1], covariances[1])
-                )
-            )
-            variance = (
-                by_row + by_column + leverage_overlap(block, eta) * information * by_row * by_column
-            )
-            eta += variance * slopes(functools.partial(data_loss, block), eta)
+            variances = predictor_variances(chunk, block, rows[0], right, (rows[1], covariances[1]))
+            by_row, by_column = (x / jnp.maximum(1 - information * x, 1e-4) for x in variances)
+            both = leverage_overlap(block, eta) * information * by_row * by_column
+            eta += (by_row + by_column + both) * slopes(functools.partial(data_loss, block), eta)
             losses += data_loss(block, eta, unconstrained).sum(axis=1).astype(float)
         return losses, ()
 

@@ -86,16 +86,12 @@ def _find(state: FitState, plan: ModePlan, tick: Tick, start: Any = None) -> Mod
     if remaining >= plan.aim:
         state, raw, trace, remaining = _descend(state, plan, stage, raw, trace, tick)
 
-    raw, trace = (
-        _with_weightless_rows(state.problem, raw),
-        np.divide(trace, reporting_unit(state.problem)),
-    )
+    raw = _with_weightless_rows(state.problem, raw)
+    trace, converged = np.divide(trace, reporting_unit(state.problem)), remaining < plan.tolerance
     if _scale_is_apart(state.problem):
         state = _with_residual_scale(state, deviance(state, raw))
     params = axes.fix_signs(axes.principal_axes(state.problem, raw, orthogonal=not learned))
-    return Mode(
-        state, raw, params, trace, bool(remaining < plan.tolerance), plan.choices, None, root
-    )
+    return Mode(state, raw, params, trace, bool(converged), plan.choices, covariance_root=root)
 
 
 def _descend(
@@ -106,12 +102,8 @@ def _descend(
 
     def keep(remaining: float = np.inf, final: bool = False) -> None:
         if final or state.checkpointer.due():
-            saved = (
-                optimiser.params,
-                state.problem.dispersions,
-                earlier + optimiser.trace,
-                remaining,
-            )
+            trace = earlier + optimiser.trace
+            saved = optimiser.params, state.problem.dispersions, trace, remaining
             state.checkpointer.keep(stage, saved, final)
 
     def step() -> None:
@@ -152,9 +144,8 @@ def _plainly_better(mode: Mode) -> bool:
 def _left_out(mode: Mode, null: Mode) -> np.ndarray:
     """The rows' left-out losses at the null model's dispersions, but the mode's own thresholds."""
     problem, device = mode.state.problem, mode.state.device
-    choices = zip(
-        problem.families, problem.dispersions, null.state.problem.dispersions, strict=True
-    )
+    shared = null.state.problem.dispersions
+    choices = zip(problem.families, problem.dispersions, shared, strict=True)
     judge = tuple(own if family.ordered else other for family, own, other in choices)
     return left_out_losses(device, mode.raw, laplace_covariances(device, mode.raw), judge)
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from bayes_epca._jax import Array, double
-from bayes_epca.core import Pair, Problem, measure
+from bayes_epca.core import COLUMNS, ROWS, Pair, Problem, measure
 from bayes_epca.core.centring import Centring
 from bayes_epca.core.measure import Parameterisation
 from bayes_epca.inference import axes
@@ -32,10 +32,8 @@ def first_guess(
 ) -> tuple[Parameterisation, MassMatrix, Array]:
     """A parameterisation, the blocks of its mass matrix, and typical positions in it."""
     layout, k, plain = FlatLayout.of(problem), problem.n_components, Centring.plain(problem)
-    order, few = (
-        1 if measure.rows_are_long(problem) else -1,
-        draws.evenly(min(len(draws), BLOCK_DRAWS)),
-    )
+    order = 1 if measure.rows_are_long(problem) else -1
+    few = draws.evenly(min(len(draws), BLOCK_DRAWS))
     clear = split_designs(problem, draws.params)[0]
     reference = long_frames(problem, axes.mean_axes(clear, np.ones(problem.shape[0])))
 
@@ -109,10 +107,8 @@ def _mean_blocks(
     layout, k, effects = FlatLayout.of(problem), len(strong), problem.priors.fixed_effects
     draws = layout.unflatten(problem, strong, Centring.plain(problem), positions)
     cores = measure.effective_core(layout.split(positions)[2], strong)
-    short_side, squares = (
-        int(measure.rows_are_long(problem)),
-        effects.loading_units[:, None, None] ** 2,
-    )
+    short_side = COLUMNS if measure.rows_are_long(problem) else ROWS
+    squares = effects.loading_units[:, None, None] ** 2
     sums = [np.zeros(())] * 4
     for index, core in enumerate(cores):
         draw = draws[index]

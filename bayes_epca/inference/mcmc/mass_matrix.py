@@ -107,17 +107,13 @@ class MassMatrix(Frozen):
 
 def from_blocks(layout: FlatLayout, blocks: Pair, scales: np.ndarray, bases: Pair) -> MassMatrix:
     """The first layer alone, from the (n, m, m) and (d, m, m) precisions."""
-    roots, inverse_roots = (
-        jax.tree.map(
-            lambda x, power=power: np.moveaxis(matrix_power(x, power), 0, -1).copy(), blocks
-        )
-        for power in (0.5, -0.5)
-    )
+    roots = jax.tree.map(lambda x: np.moveaxis(matrix_power(x, 0.5), 0, -1).copy(), blocks)
+    inverses = jax.tree.map(lambda x: np.moveaxis(matrix_power(x, -0.5), 0, -1).copy(), blocks)
     rank = sum(len(root) * len(basis) for root, basis in zip(roots, bases, strict=True))
     always = layout.edges[4] - layout.edges[2]  # the core and the hyperparameters
     rank += scales.size if scales.size - always <= DENSE_REST else always
     extremes = LowRank.identity(EXTREMES, layout.edges[-1])
-    return MassMatrix(roots, inverse_roots, scales, bases, np.zeros((rank, rank)), extremes, layout)
+    return MassMatrix(roots, inverses, scales, bases, np.zeros((rank, rank)), extremes, layout)
 
 
 def with_scales(matrix: MassMatrix, hessian: Hessian) -> MassMatrix:
@@ -140,10 +136,8 @@ def with_correction(matrix: MassMatrix, hessian: Hessian, idle: np.ndarray) -> M
     if not active.any():
         return matrix
     units = np.eye(rank)[active]
-    metric = np.array(
-        [matrix.reduce(matrix._scale(matrix._scale(matrix.expand(u)))) for u in units]
-    )
-    metric = metric[:, active]
+    scaled = (matrix._scale(matrix._scale(matrix.expand(unit))) for unit in units)
+    metric = np.array([matrix.reduce(x) for x in scaled])[:, active]
     lengths = np.sqrt(np.diag(metric)) + 1e-300
     values, vectors = np.linalg.eigh(metric / lengths / lengths[:, None])
     kept = values > 1e-10
@@ -172,9 +166,8 @@ def with_extremes(
         for _ in range(2):
             vector = vector - (basis @ vector) @ basis + 1e-9 * rng.standard_normal(size)
         basis[index] = vector / np.linalg.norm(vector)
-        vector = products[index] = matrix.scale_gradient(
-            hessian(matrix.scale_step(basis[index])[None])[0]
-        )
+        product = hessian(matrix.scale_step(basis[index])[None])[0]
+        vector = products[index] = matrix.scale_gradient(product)
     projected = basis @ products.T
     curvatures, directions = np.linalg.eigh((projected + projected.T) / 2)
     curvatures = np.maximum(np.abs(curvatures), SOFTEST)

@@ -58,12 +58,8 @@ def transition(
         tree.num_proposals, tree.depth, tree.diverging, step_size,
         tree.diverging & jnp.isnan(tree.z_left_grad + tree.z_right_grad).any(),
     )  # fmt: skip
-    moved = (
-        position + mass_matrix.scale_step(tree.z_proposal),
-        tree.z_proposal_pe,
-        tree.z_proposal_grad,
-    )
-    return moved, jnp.stack(statistics)
+    moved = position + mass_matrix.scale_step(tree.z_proposal)
+    return (moved, tree.z_proposal_pe, tree.z_proposal_grad), jnp.stack(statistics)
 
 
 def named(numbers: np.ndarray, bounded: bool = False) -> dict[str, np.ndarray]:

@@ -53,9 +53,8 @@ class Run:
         self.streams = np.random.default_rng(settings.seed).spawn(settings.chains + 1)
         self.chains = [nuts.Chain(np.zeros(0), stream) for stream in self.streams[1:]]
         self.checkpointer.insist("ε", float(self.problem.epsilon))
-        self.now = self.checkpointer.recall("nuts") or SamplerState(
-            start, start.evenly(settings.chains)
-        )
+        fresh = SamplerState(start, start.evenly(settings.chains))
+        self.now = self.checkpointer.recall("nuts") or fresh
         for stream, saved in zip(self.streams, self.now.streams, strict=False):
             stream.bit_generator.state = saved
 
@@ -63,9 +62,8 @@ class Run:
         """Choose a parameterisation and a mass matrix, and move the chains into them."""
         self.now.adapted_to = typical = typical or self.now.typical
         self.form, rough, positions = adaptation.first_guess(self.problem, self.device, typical)
-        kernel = nuts.Kernel(
-            self.layout, (self.device, self.form), rough, self.settings.max_tree_depth
-        )
+        context = self.device, self.form
+        kernel = nuts.Kernel(self.layout, context, rough, self.settings.max_tree_depth)
         with ThreadPoolExecutor(1) as pool:
             compiling = pool.submit(kernel.compile, self.layout.edges[-1])
             mass_matrix, gradients = adaptation.refine(kernel, positions, self.streams[0])

@@ -43,9 +43,8 @@ def row_posterior(
     """
     (n, _), k, rng = problem.shape, draws.params.rank, np.random.default_rng(seed)
     size, roots = k + problem.column_design.shape[1], draws.score_roots(weight)
-    covariances = (
-        roots.mT.astype(float) @ roots / max(weight.sum() - problem.row_design.shape[1], 1)
-    )
+    freedom = max(weight.sum() - problem.row_design.shape[1], 1)
+    covariances = roots.mT.astype(float) @ roots / freedom
     problem = with_separation(problem.replace(row_weight=np.ones(n)))
     student = scipy.stats.multivariate_t(np.zeros(max(size, 1)), df=TAILS)
     half = student.rvs((len(draws), PROPOSALS // 2), rng).reshape(len(draws), PROPOSALS // 2, -1)

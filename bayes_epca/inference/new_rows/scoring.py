@@ -35,12 +35,8 @@ def fisher_scoring(
         value, gradient, information = objective(at)
         if prior is None:
             return [at, value, gradient, information]
-        return [
-            at,
-            value + prior.penalty(at),
-            gradient + prior.slope(at),
-            information + prior.precision,
-        ]
+        value, gradient = value + prior.penalty(at), gradient + prior.slope(at)
+        return [at, value, gradient, information + prior.precision]
 
     best, length = evaluate(start), np.ones(len(start))
     for _ in range(steps):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayes_epca.core import Parameters, Problem
+from bayes_epca.core import Block, Parameters, Problem
 from bayes_epca.families.moments import column_means
 from bayes_epca.inference.device import put
 from bayes_epca.inference.optimise.block_optimiser import ModeOptimiser
@@ -34,9 +34,7 @@ def with_anchors(problem: Problem, intercepts: np.ndarray) -> Problem:
     for block in problem.blocks:
         low, high = block.family.domain
         needed = not problem.intercept and not low < 0 < high
-        blocks.append(
-            block.replace(anchor=problem.block_part(block, intercepts)) if needed else block
-        )
+        blocks.append(block.replace(anchor=intercepts[block.columns]) if needed else block)
     return problem.replace(blocks=tuple(blocks))
 
 
@@ -49,12 +47,13 @@ def fit_null_model(state: FitState) -> Parameters:
         b.anchor is not None for b in problem.blocks
     ):
         return start
-    if problem.row_effect and problem.intercept and len(problem.blocks) == 1 and no_offset:
-        if block.family.exponential and block.complete and effects == 2:
+    counts_alone = len(problem.blocks) == 1 and block.family.log_counts and no_offset
+    if counts_alone and problem.row_effect and problem.intercept:
+        if effects == 2 and _is_independence(block):
             return _independence(problem, np.exp(smoothing.intercepts))
         sums, counts = block.by_row()
         seen, row_coef = counts / problem.shape[1], np.zeros_like(start.row_coef)
-        row_coef[:, 0] = block.family.rough_row_effects(sums, seen, smoothing.intercepts)
+        row_coef[:, 0] = np.log((sums / np.exp(smoothing.intercepts).sum() + 1e-3) / (seen + 1e-3))
         start = start.replace(row_coef=row_coef)
     # Zero scores and loadings are a stationary point, so they stay zero.
     optimiser = ModeOptimiser(put(smoothing.applied(state.device)), problem.padded(start))
@@ -73,6 +72,10 @@ def with_common_effects(state: FitState) -> FitState:
     columns = Normal(covariate * problem.priors.plug_in[1].mean, HOLDING * columns.precision)
     blank = problem.with_priors(plug_in=(rows, columns), null_model=problem.terms.zeros())
     return state.at(problem.with_priors(null_model=fit_null_model(state.at(blank))))
+
+
+def _is_independence(block: Block) -> bool:
+    return block.family.exponential and block.complete
 
 
 def _independence(problem: Problem, means: np.ndarray) -> Parameters:

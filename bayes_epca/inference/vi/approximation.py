@@ -55,9 +55,8 @@ class Approximation(Frozen):
     def applied(self, problem: Problem) -> Problem:
         """The problem at these dispersions and scales."""
         epsilon = np.array(self.epsilon) if problem.priors.learned else problem.epsilon
-        return problem.at_dispersions(self.dispersions).with_priors(
-            fixed_effects=self.fixed_effects, epsilon=epsilon
-        )
+        problem = problem.at_dispersions(self.dispersions)
+        return problem.with_priors(fixed_effects=self.fixed_effects, epsilon=epsilon)
 
     def variance(self, problem: Problem, units: np.ndarray) -> float:
         """The mean variance of a cell of Θ, in the columns' units."""

@@ -90,10 +90,10 @@ def _round(state: FitState, approx: Approximation, least_factor: float) -> Appro
     approx = approx.replace(noise_change=float(noise_change))
 
     if approx.wide:
-        grown = approx.rounds > 1 and np.all(
-            _lengths(state, mean) <= GROWING * _lengths(state, before)
+        now, earlier = _lengths(state, mean), _lengths(state, before)
+        known = (
+            approx.rounds > 1 and np.all(now <= GROWING * earlier) and noise_change < NOISE_KNOWN
         )
-        known = grown and noise_change < NOISE_KNOWN
         return approx.replace(wide=not known and approx.rounds < MOST_WIDE)
     # Nothing fixes how a component's length is shared between its scores and its loadings.
     approx = approx.normalised(problem, before)
