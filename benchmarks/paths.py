@@ -6,14 +6,14 @@ A path is a second way to compute something. It stays only while it gives 1.5 ti
 """
 
 import sys
+import tempfile
+from pathlib import Path
 from unittest import mock
 
+import anndata
 import numpy as np
-import scipy.sparse
 from common import cold, load, say, timed
-from jax.scipy.special import gammaln
-
-from scipy.special import expit
+from scale import write_counts
 
 import bayes_epca as be
 from bayes_epca.families import Family
@@ -27,16 +27,6 @@ def words():
     X = load("news")[:1200]
     X = X[:, np.argsort(-X.getnnz(axis=0))[:12_000]]
     return timed(be.EPCA(3, "poisson", row_effect=True, epsilon=0.01, max_iter=100).fit, X)[0]
-
-
-def null_counts():
-    """The Poisson model of all of pbmc with row effects and no components."""
-    return timed(be.EPCA(0, "poisson", row_effect=True).fit, load("pbmc"))[0]
-
-
-def over_dispersed():
-    """The negative binomial mode of 2,000 × 600 of pbmc2k, at rank 2."""
-    return timed(be.EPCA(2, "negative_binomial", row_effect=True).fit, load("pbmc2k:2000x600"))[0]
 
 
 def gaussian():
@@ -56,34 +46,18 @@ def ratings():
     return timed(be.BayesianEPCA(2, "ordinal", **FIXED).fit, load("bfi")[:600, :25])[0]
 
 
-def shares():
-    """A beta posterior of 300 × 40 simulated shares, at rank 2."""
-    rng = np.random.default_rng(0)
-    mean = expit(rng.normal(size=(300, 2)) @ rng.normal(0, 0.5, (2, 40)))
-    return timed(be.BayesianEPCA(2, "beta", **FIXED).fit, rng.beta(20 * mean, 20 - 20 * mean))[0]
-
-
 def predictive():
     """Predictive intervals of a variational negative binomial fit of the ants."""
     fit = be.BayesianEPCA(2, "negative_binomial", method="vi").fit(load("ants"))
     return timed(fit.interval, "predictive")[0]
 
 
-def tall():
-    """The Poisson mode of 400,000 × 2,000 simulated sparse counts, at rank 3."""
-    rng = np.random.default_rng(0)
-    loadings, intercepts = rng.normal(0, 0.4, (3, 2000)), rng.normal(-4, 1, 2000)
-    means = (np.exp(rng.normal(size=(5000, 3)) @ loadings + intercepts) for _ in range(80))
-    X = scipy.sparse.vstack([scipy.sparse.csr_array(rng.poisson(mean)) for mean in means])
-    return timed(be.EPCA(3, "poisson").fit, X)[0]
-
-
-def cells():
-    """One chain of 60 draws on all of pbmc2k at rank 10, with its warm-up."""
-    estimator = be.BayesianEPCA(10, "poisson", row_effect=True, **FIXED | {"draws": 60})
-    seconds, fit = timed(estimator.fit, load("pbmc2k"))
-    say(f"    {fit.idata_.sample_stats['n_steps'].mean():.0f} gradients a draw")
-    return seconds
+def streamed():
+    """The Poisson mode of a simulated file of 400,000 × 2,000, with row effects, at rank 5."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_counts(path := Path(folder) / "cells.h5ad", 400_000)
+        table = anndata.read_h5ad(path, backed="r")
+        return timed(be.EPCA(5, "poisson", row_effect=True).fit, table)[0]
 
 
 def with_jax_draws(family, rng, eta, usual=be.families.NegativeBinomial.draw):
@@ -93,15 +67,12 @@ def with_jax_draws(family, rng, eta, usual=be.families.NegativeBinomial.draw):
 #: For each path: its job, and the name and the value that turn it off.
 PATHS = {
     "kernel": (words, "core.poisson_kernel.applies", lambda problem: False),
-    "independence": (null_counts, "inference.start.null_model._is_independence", lambda _: False),
     "svd": (gaussian, "inference.pca.applies", lambda problem: False),
     "value_counts": (genes, "inference.policy.counts_values", lambda block: False),
     "unrolled": (ratings, "families.ordinal.UNROLLED", 0),
-    "log_gamma": (shares, "families.proportions.log_gamma", gammaln),
     "numpy_draws": (predictive, "families.NegativeBinomial.draw", with_jax_draws),
-    "subset": (tall, "inference.policy.SUBSET_CELLS", 1 << 60),
-    "plainly_better": (over_dispersed, "inference.map.mode.PLAINLY", np.inf),
-    "timed": (cells, "inference.policy.TIMED_PARAMETERS", np.inf),
+    "subset": (streamed, "inference.policy.SUBSET_CELLS", 1 << 60),
+    "plainly_better": (streamed, "inference.map.mode.PLAINLY", np.inf),
 }
 
 
@@ -118,9 +89,8 @@ def paths(names=PATHS):
         job = PATHS[name][0]
         usual[job] = usual.get(job) or cold(job)
         other = cold(without, name)
-        say(
-            f"{name}: {usual[job]:.2f} s against {other:.2f} s, {other / usual[job]:.1f}×. {job.__doc__}"
-        )
+        say(f"{name}: {usual[job]:.2f} s against {other:.2f} s, {other / usual[job]:.1f}×.")
+        say(f"    {job.__doc__}")
 
 
 if __name__ == "__main__":

@@ -31,15 +31,9 @@ def prepare(inputs: Inputs, job: Job) -> tuple[Source, dict[str, Any], dict[str,
     family = _family(model, keywords.pop("trials", None), source)
     if isinstance(source.cells, Matrix) and not _has_zero(family):
         source = dataclasses.replace(source, cells=source.cells.in_memory())
-    parameters = given(
-        family=family,
-        epsilon=model.epsilon,
-        mu0=model.mu0,
-        fit_intercept=not model.no_intercept,
-        row_effect=model.row_effect,
-        standardize=model.standardize,
-        random_state=model.seed,
-    )
+    same = {name: getattr(model, name) for name in ("epsilon", "mu0", "row_effect", "standardize")}
+    renamed = {"fit_intercept": not model.no_intercept, "random_state": model.seed}
+    parameters = given(family=family, **same, **renamed)
     return source, parameters, keywords
 
 

@@ -14,6 +14,8 @@ _side = partial(Option, rich_help_panel="Side inputs: a file, or for rows also c
 _result = partial(Option, rich_help_panel="Results")
 _sampler = partial(Option, rich_help_panel="The sampler")
 
+#: An option that may be repeated.
+Items = list[str] | None
 File = Annotated[
     Path,
     Argument(
@@ -50,15 +52,9 @@ class Reading:
     ] = None
     label: Annotated[str | None, _reading(metavar="COL", help="The column of row labels.")] = None
     no_label: Annotated[bool, _reading("--no-label", help="Every column is data.")] = False
-    columns: Annotated[
-        list[str] | None, _reading(metavar="A,B", help="Keep only these columns.")
-    ] = None
-    drop: Annotated[list[str] | None, _reading(metavar="A,B", help="Leave these columns out.")] = (
-        None
-    )
-    missing: Annotated[
-        list[str] | None, _reading(metavar="A,B", help="More codes for a missing cell.")
-    ] = None
+    columns: Annotated[Items, _reading(metavar="A,B", help="Keep only these columns.")] = None
+    drop: Annotated[Items, _reading(metavar="A,B", help="Leave these columns out.")] = None
+    missing: Annotated[Items, _reading(metavar="A,B", help="More codes for a missing cell.")] = None
     encoding: Annotated[str, _reading(metavar="NAME", help="Of text, such as cp1252.")] = "utf-8"
     delimiter: Annotated[
         str | None, _reading(metavar="CHAR", help="A character, tab or space.")
@@ -67,9 +63,7 @@ class Reading:
     header: Annotated[bool | None, _reading(help="Whether the first line names the columns.")] = (
         None
     )
-    skip_lines: Annotated[list[str] | None, _reading(metavar="1,2", help="Lines to leave out.")] = (
-        None
-    )
+    skip_lines: Annotated[Items, _reading(metavar="1,2", help="Lines to leave out.")] = None
     sheet: Annotated[str | None, _reading(metavar="NAME", help="The sheet of a workbook.")] = None
     layer: Annotated[
         str | None,
@@ -77,15 +71,15 @@ class Reading:
             metavar="NAME", help="An .h5ad layer or raw, an .npz array, a genome or a mothur label."
         ),
     ] = None
-    row_field: Annotated[
-        list[str] | None, _long(metavar="A,B", help="The fields that name a cell's row.")
-    ] = None
+    row_field: Annotated[Items, _long(metavar="A,B", help="The fields that name a cell's row.")] = (
+        None
+    )
     column_field: Annotated[
-        list[str] | None, _long(metavar="A,B", help="The fields that name its column.")
+        Items, _long(metavar="A,B", help="The fields that name its column.")
     ] = None
     value_field: Annotated[str | None, _long(metavar="A", help="The field of its value.")] = None
     codes: Annotated[
-        list[str] | None, _long(metavar="1=1,6=0,9=NA", help="The value that each code stands for.")
+        Items, _long(metavar="1=1,6=0,9=NA", help="The value that each code stands for.")
     ] = None
     absent: Annotated[
         Literal["zero", "missing"] | None, _long(help="What a cell with no line is.")
@@ -104,7 +98,7 @@ class Model:
         ),
     ] = None
     column_family: Annotated[
-        list[str] | None,
+        Items,
         _model(
             metavar="A,B=NAME",
             help="Another family for some columns; repeat it for others. Levels or trials follow a "
@@ -181,7 +175,7 @@ class Results:
         _result(help="Rotate the components. procrustes aligns axes that are too close."),
     ] = None
     anchor: Annotated[
-        list[str] | None,
+        Items,
         _result(
             metavar="ROW[=K]", help="Make this row positive on component K, or 1; -K for negative."
         ),

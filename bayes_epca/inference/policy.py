@@ -36,10 +36,8 @@ TOLERANCE, POLISHED = 1e-6, 1e-13
 WARMUP, WINDOWS = 200, (0.13, 0.27, 0.4, 0.2)
 #: From this many cells, draws from the variational fit are close enough for a short warm-up.
 SHORT_WARMUP_CELLS, SHORT_WARMUP, SHORT_WINDOWS = 40_000, 30, (0.6, 0.4)
-#: The greatest tree depth in warm-up, and a lesser one where long trajectories would be wasted.
+#: The greatest tree depth in warm-up, and in a first window that is far from the typical set.
 WARMUP_DEPTH, SHALLOW_DEPTH = 7, 5
-#: With more parameters than this, NUTS often misses its U-turn, so trajectories are timed instead.
-TIMED_PARAMETERS = 30_000
 #: Acceptance targets. After a divergence, a default run starts again at the next one.
 TARGETS = (0.85, 0.95, 0.99)
 #: A default run aims for this R-hat and effective sample size. From PATIENCE draws it accepts FAIR.
@@ -116,7 +114,6 @@ class SamplingPlan:
     warmup: int
     windows: tuple[list[Window], ...]  # for each acceptance target
     targets: tuple[float, ...]
-    timed: bool  # whether trajectories have a set length
     first_draws: int
     most_draws: int
     choices: dict[str, str]
@@ -132,14 +129,12 @@ class SamplingPlan:
 
 def plan_sampling(problem: Problem, settings: Settings, typical_start: bool) -> SamplingPlan:
     """`typical_start` says that the chains start at variational draws, and not at one point."""
-    size = parameter_count(problem)
-    short, timed = typical_start and problem.cells >= SHORT_WARMUP_CELLS, size > TIMED_PARAMETERS
+    short = typical_start and problem.cells >= SHORT_WARMUP_CELLS
     warmup = (SHORT_WARMUP if short else WARMUP) if settings.warmup is None else settings.warmup
-    depth = SHALLOW_DEPTH if timed else WARMUP_DEPTH
-    first = [Window(round(warmup * x), depth) for x in (SHORT_WINDOWS if short else WINDOWS)]
-    first[0] = first[0]._replace(depth=depth if typical_start else SHALLOW_DEPTH)
+    first = [Window(round(warmup * x), WARMUP_DEPTH) for x in (SHORT_WINDOWS if short else WINDOWS)]
+    first[0] = first[0]._replace(depth=WARMUP_DEPTH if typical_start else SHALLOW_DEPTH)
     targets = TARGETS if settings.target_accept is None else (settings.target_accept,)
-    room = MOST_NUMBERS // (size * settings.chains)
+    room = MOST_NUMBERS // (parameter_count(problem) * settings.chains)
     most = settings.draws or int(np.clip(room, FIRST_DRAWS, MOST_DRAWS))
     aim = "at R-hat {} and effective sample size {}, or ".format(*AIM) * (not settings.draws)
     choices = {
@@ -149,7 +144,7 @@ def plan_sampling(problem: Problem, settings: Settings, typical_start: bool) -> 
     }
     windows = first, *[first[-2:]] * len(targets)
     first_draws = settings.draws or FIRST_DRAWS
-    return SamplingPlan(warmup, windows, targets, timed, first_draws, most, choices)
+    return SamplingPlan(warmup, windows, targets, first_draws, most, choices)
 
 
 def user_model_windows(warmup: int) -> list[Window]:

@@ -151,6 +151,6 @@ def sample(
     windows = policy.user_model_windows(settings.warmup)
     warm_up(adapter, chains, windows, settings.target_accept, progress)
     tick = progress("sampling", settings.draws * len(chains))
-    adapter.kernel.run(chains, settings.draws, tick, None, None)
+    adapter.kernel.run(chains, settings.draws, tick)
     statistics = nuts.named(np.array([chain.statistics for chain in chains]))
     return np.array([chain.positions for chain in chains]), statistics

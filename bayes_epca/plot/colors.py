@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba_array
-from matplotlib.stacked import Line2D
+from matplotlib.lines import Line2D
 
 from bayes_epca.data.encoding import Encoding
 from bayes_epca.data.table import matched

@@ -111,8 +111,7 @@ def as_arviz(result: Result) -> Any:
     }
     idata["posterior"] = posterior
     if run.sampled:
-        depth = run.convergence.own_depth or run.settings.max_tree_depth
-        idata["sample_stats"] = sample_stats(run.statistics, depth)
+        idata["sample_stats"] = sample_stats(run.statistics, run.settings.max_tree_depth)
     if not result.problem.sparse or result.problem.cells <= MOST_OBSERVED:
         values = observed(result.schema, result.problem)
         row, column = np.array(np.nonzero(~np.isnan(values)), np.int32)

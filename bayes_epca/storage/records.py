@@ -72,6 +72,8 @@ SAVED_AS = {
     "params": "factors", "plug_in": "held", "separated_columns": "open_columns",
     "separated_rows": "open_rows", "summary": "digest", "unconstrained": "free",
 }  # fmt: skip
+#: Fields that some files have, and that only repeat what their verdict says.
+IGNORED = ("own_depth", "at_own_depth")
 
 
 def _attributes(cls: type) -> dict[str, str]:
@@ -90,4 +92,4 @@ def described(value: Any) -> tuple[str, dict[str, Any]] | None:
 def built(kind: str, fields: dict[str, Any]) -> Any:
     """The inverse of `described`."""
     names = _attributes(RECORDS[kind])
-    return RECORDS[kind](**{names[name]: value for name, value in fields.items()})
+    return RECORDS[kind](**{names[name]: x for name, x in fields.items() if name not in IGNORED})

@@ -20,7 +20,6 @@ from sklearn.model_selection import GridSearchCV, KFold
 import bayes_epca as be
 from bayes_epca import _jax
 from bayes_epca import families as fam
-from bayes_epca.inference import policy
 from bayes_epca.inference.mcmc import sampler
 from bayes_epca.results import Result
 from tests.compiling import compilations
@@ -149,16 +148,6 @@ def test_a_checkpoint_is_refused_under_another_epsilon(tmp_path, monkeypatch):
     monkeypatch.setattr(sampler, "sample", at_twice_epsilon)
     with pytest.raises(be.InputError, match="cannot be pooled"):
         model.fit(X, checkpoint=tmp_path / "run")
-
-
-@pytest.mark.filterwarnings("ignore::bayes_epca.errors.ConvergenceWarning")
-def test_a_cap_on_the_depth_that_the_sampler_sets_is_reported(monkeypatch):
-    monkeypatch.setattr(policy, "TIMED_PARAMETERS", 0)
-    fit = be.BayesianEPCA(1, "poisson", chains=1, draws=30, warmup=20).fit(X)
-    statistics, cap = fit.idata_.sample_stats, fit._result.posterior.convergence.own_depth
-    assert f"capped the tree depth at {cap}," in " ".join(fit.summary().split())
-    assert statistics["tree_depth"].max() <= cap < 10
-    assert_array_equal(statistics["reached_max_treedepth"], statistics["tree_depth"] == cap)
 
 
 @pytest.mark.parametrize("name", ["measure", "levels"])

@@ -88,4 +88,5 @@ def test_no_other_package_names_a_family_class():
     assert len(sources) > 100
     for path in sources:
         nodes = ast.walk(ast.parse(path.read_text("utf-8")))
-        assert not concrete & {getattr(x, "id", getattr(x, "attr", "")) for x in nodes}, path
+        names = {ast.unparse(x) for x in nodes if isinstance(x, ast.Name | ast.Attribute)}
+        assert not concrete & {name.removeprefix("families.") for name in names}, path

@@ -20,18 +20,27 @@ def blank(n, d, k):
     return Problem.blank((), np.ones(n), Terms.bare(n, d, k))
 
 
-def test_a_mode_is_the_same_on_each_side_of_every_limit(monkeypatch):
+def test_a_mode_is_the_same_in_either_precision(monkeypatch):
     X = planted("poisson", 120, 30, signal=0.7)[0]
     small = be.EPCA(2, "poisson").fit(X)
     monkeypatch.setattr(policy, "SMALL_CELLS", 0)
-    monkeypatch.setattr(policy, "LARGE_CELLS", 0)
     large = be.EPCA(2, "poisson").fit(X)
     assert (small.choices_["precision"], large.choices_["precision"]) == ("float64", "float32")
     assert "1e-13" in small.choices_["stopping"] and "1e-06" in large.choices_["stopping"]
-    assert "rough" in large.choices_["start"] and "rough" not in small.choices_["start"]
     assert large.n_iter_ < small.n_iter_
     # A cell's η has a standard error of about 0.2.
     assert np.std(large.fitted("natural") - small.fitted("natural")) < 0.01
+
+
+def test_scales_that_are_learned_roughly_find_the_truth_as_well(monkeypatch):
+    X, theta = planted("poisson", 120, 30, signal=0.7)
+    fits = [be.EPCA(2, "poisson").fit(X)]
+    monkeypatch.setattr(policy, "LARGE_CELLS", 0)
+    fits.append(be.EPCA(2, "poisson").fit(X))
+    assert ["rough" in fit.choices_["start"] for fit in fits] == [False, True]
+    careful, rough = (np.std(fit.fitted("natural") - theta) for fit in fits)
+    # With 300 free directions, such an error varies by 1 / √600 from table to table.
+    assert rough < careful * (1 + 600**-0.5)
 
 
 def test_the_summary_the_report_and_a_saved_file_have_the_choices(tmp_path):
@@ -55,7 +64,7 @@ def test_a_posterior_leaves_single_precision_once_its_noise_proves_too_faint(noi
 @pytest.mark.parametrize("shape", [(40, 12, 2), (600, 300, 5), (4000, 2000, 10)])
 def test_a_posterior_of_any_size_aims_at_the_same_mark(shape):
     plan = policy.plan_sampling(blank(*shape), Settings(), typical_start=True)
-    assert plan.timed == (shape[0] == 4000) and plan.warmup == (200 if shape[0] == 40 else 30)
+    assert plan.warmup == (200 if shape[0] == 40 else 30)
     for r_hat, ess, enough in ((1.03, 900, False), (1.005, 150, False), (1.005, 450, True)):
         judged = Convergence({"cells of Θ": r_hat}, {"cells of Θ": ess}, 0, 0.0)
         assert judged.passed

@@ -30,7 +30,7 @@ def interrupted(estimator, path, when):
             raise KeyboardInterrupt
         keep(self, stage, state, final)
 
-    with pytest.MonkeyPatch.setting() as patch, pytest.raises(KeyboardInterrupt):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(checkpoint.Checkpoint, "keep", keep_then_stop)
         patch.setattr(checkpoint.Checkpoint, "due", lambda self: True)
         estimator.fit(X, checkpoint=path)

@@ -38,9 +38,6 @@ class Convergence:
     divergences: int
     #: The share of draws that stopped at the greatest tree depth.
     saturated: float
-    #: A lesser depth that the sampler chose itself, or 0, and the share that stopped there.
-    own_depth: int = 0
-    at_own_depth: float = 0.0
 
     def shortfall(self, r_hat: float, ess: float) -> float:
         """By what factor the draws fall short of a mark. The priors' scales need only pass."""
@@ -74,12 +71,8 @@ class Convergence:
             f"R-hat {self.worst_r_hat:.3f}, effective sample size {self.least_ess:.0f}, "
             f"{self.divergences} divergence{'s' * (self.divergences != 1)}"
         )
-        capped = bool(self.own_depth) * (
-            f" To save time on so large a table it capped the tree depth at {self.own_depth}, "
-            f"which {self.at_own_depth:.0%} of the draws reached. That biases nothing."
-        )
         if self.passed:
-            return f"The sampler converged: {figures}.{capped}"
+            return f"The sampler converged: {figures}."
         remedies, epsilon = [], option("epsilon")
         if self.divergences:
             higher = f"a higher {option('target_accept')} (up to 0.999)"
@@ -91,7 +84,7 @@ class Convergence:
             slowest = min(self.ess, key=self.ess.__getitem__)
             remedies.append(f"more {option('draws')} (the slowest are the {slowest})")
         remedies.append("fewer components, since one that the data barely support mixes badly")
-        return f"The sampler did not converge: {figures}. Try {'; or '.join(remedies)}.{capped}"
+        return f"The sampler did not converge: {figures}. Try {'; or '.join(remedies)}."
 
 
 def sampled_cells(shape: tuple[int, int], seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -90,17 +90,6 @@ class StepSize:
         return float(np.exp(np.mean(np.log(recent))))
 
 
-def timed_trajectory(step_size: float) -> tuple[float, int]:
-    """A step size and a tree depth with which half the tree ends just before a U-turn.
-
-    Under a perfect mass matrix, a normal target turns back after a time π. A large posterior also
-    has many flat directions, which move as far as the trajectory is long, so one more doubling
-    pays. Past that, the U-turn is often missed and the tree keeps doubling.
-    """
-    half = int(np.ceil(np.log2(0.8 * np.pi / step_size + 1)))
-    return min(step_size, 0.99 * np.pi / (2**half - 1)), half + 1
-
-
 @dataclass
 class Chain:
     position: np.ndarray
@@ -133,8 +122,8 @@ class Kernel:
         chains: Sequence[Chain],
         count: int,
         tick: Tick,
-        target_accept: float | None,
-        depth: int | None,
+        target_accept: float | None = None,
+        depth: int | None = None,
         dtype: Any = float,
     ) -> None:
         """Replace each chain's record with `count` new draws. Given a target, tune the step."""

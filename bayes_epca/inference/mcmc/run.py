@@ -84,10 +84,10 @@ class Run:
         self.now.window += 1
         self.keep()
 
-    def draw(self, kernel: nuts.Kernel, count: int, depth: int | None, tick: Tick) -> bool:
+    def draw(self, kernel: nuts.Kernel, count: int, tick: Tick) -> bool:
         """Add `count` draws to each chain, as principal axes. It returns whether any diverged."""
         dtype = policy.draw_dtype(self.problem)
-        kernel.run(self.chains, count, tick, None, depth, dtype)
+        kernel.run(self.chains, count, tick, dtype=dtype)
         numbers, by_chain = self._record(), [np.array(chain.positions) for chain in self.chains]
         self.now.kept.append([self._as_axes(positions, dtype) for positions in by_chain])
         self.now.numbers.append(numbers)

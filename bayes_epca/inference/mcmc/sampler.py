@@ -1,7 +1,5 @@
 """A NUTS run: warm up, sample, judge, and sample more or again if need be."""
 
-import dataclasses
-
 import jax
 import numpy as np
 
@@ -54,33 +52,25 @@ def _sample_until_converged(
     run: Run, kernel: nuts.Kernel, plan: SamplingPlan, last_try: bool, progress: Progress
 ) -> Convergence:
     """Sample in rounds until the plan says to stop, or until a divergence calls for another try."""
-    now, depth = run.now, None
-    if plan.timed:
-        step_size, depth = nuts.timed_trajectory(now.step_size)
-        for chain in run.chains:
-            chain.step_size = step_size
+    now = run.now
     now.goal = now.goal or plan.first_draws
     while True:
         tick = progress("sampling", (now.goal - now.done) * len(run.chains))
         while now.done < now.goal:
-            if run.draw(kernel, min(SLICE, now.goal - now.done), depth, tick) and not last_try:
+            if run.draw(kernel, min(SLICE, now.goal - now.done), tick) and not last_try:
                 break
-        judged = _judge(run, depth)
+        judged = _judge(run)
         goal = plan.next_goal(now.done, judged.shortfall)
         if goal <= now.done or judged.stuck or (judged.divergences and not last_try):
             return judged
         now.goal = goal
 
 
-def _judge(run: Run, depth: int | None) -> Convergence:
-    seed, deepest, statistics = run.settings.seed, run.settings.max_tree_depth, run.statistics()
+def _judge(run: Run) -> Convergence:
+    seed = run.settings.seed
     slices = [[convergence.identified(run.problem, x, seed) for x in by] for by in run.now.kept]
     quantities = {
         name: np.hstack([np.stack([chain[name] for chain in by_chain]) for by_chain in slices])
         for name in slices[0][0]
     }
-    judged = convergence.assess(quantities, statistics, deepest)
-    if depth is None or depth >= deepest:
-        return judged
-    share = float(np.mean(statistics["tree_depth"] >= depth))
-    return dataclasses.replace(judged, own_depth=depth, at_own_depth=share)
+    return convergence.assess(quantities, run.statistics(), run.settings.max_tree_depth)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayes_epca.core import Block, Parameters, Problem
+from bayes_epca.core import Parameters, Problem
 from bayes_epca.families.moments import column_means
 from bayes_epca.inference.device import put
 from bayes_epca.inference.optimise.block_optimiser import ModeOptimiser
@@ -49,12 +49,9 @@ def fit_null_model(state: FitState) -> Parameters:
         return start
     counts_alone = len(problem.blocks) == 1 and block.family.log_counts and no_offset
     if counts_alone and problem.row_effect and problem.intercept:
-        if effects == 2 and _is_independence(block):
-            return _independence(problem, np.exp(smoothing.intercepts))
-        sums, counts = block.by_row()
-        seen, row_coef = counts / problem.shape[1], np.zeros_like(start.row_coef)
-        row_coef[:, 0] = np.log((sums / np.exp(smoothing.intercepts).sum() + 1e-3) / (seen + 1e-3))
-        start = start.replace(row_coef=row_coef)
+        start = _independence(problem, start, np.exp(smoothing.intercepts))
+        if effects == 2 and block.family.exponential and block.complete:
+            return start  # which is then exact
     # Zero scores and loadings are a stationary point, so they stay zero.
     optimiser = ModeOptimiser(put(smoothing.applied(state.device)), problem.padded(start))
     optimiser.run(1e-6 if state.precision == "float32" else 1e-13, 500)
@@ -74,15 +71,15 @@ def with_common_effects(state: FitState) -> FitState:
     return state.at(problem.with_priors(null_model=fit_null_model(state.at(blank))))
 
 
-def _is_independence(block: Block) -> bool:
-    return block.family.exponential and block.complete
-
-
-def _independence(problem: Problem, means: np.ndarray) -> Parameters:
-    """The closed form for complete counts: row total times column total over the grand total."""
-    (block,), weight = problem.blocks, problem.row_weight
-    summary, cell_weight = block.by_column(weight)
-    rows = (block.by_row()[0] + SMOOTHING * means.sum()) / (1 + SMOOTHING)
-    columns = (column_means(summary.x, cell_weight) + SMOOTHING * means) / (1 + SMOOTHING)
-    row_coef = np.log(rows / np.average(rows, weights=weight))[:, None]
-    return problem.null_model.replace(column_coef=np.log(columns)[None], row_coef=row_coef)
+def _independence(problem: Problem, start: Parameters, means: np.ndarray) -> Parameters:
+    """Row total times column total over the grand total, as in a contingency table."""
+    (block,), column_coef, row_coef = (
+        problem.blocks,
+        start.column_coef.copy(),
+        start.row_coef.copy(),
+    )
+    (summary, weight), (sums, counts) = block.by_column(problem.row_weight), block.by_row()
+    rows = (sums + SMOOTHING * means.sum()) / (counts / len(means) + SMOOTHING)
+    columns = (column_means(summary.x, weight) + SMOOTHING * means) / (1 + SMOOTHING)
+    column_coef[0], row_coef[:, 0] = np.log(columns), np.log(rows / columns.sum())
+    return start.replace(column_coef=column_coef, row_coef=row_coef)

@@ -34,10 +34,8 @@ def test_intervals_are_nearly_those_of_nuts(case, expected):
     assert 0.85 < ratio < 1.15 and shift < 0.05
 
 
-@pytest.mark.parametrize("timed", [False, True])
-def test_nuts_with_a_short_warm_up_has_the_same_posterior(case, expected, timed, monkeypatch):
+def test_nuts_with_a_short_warm_up_has_the_same_posterior(case, expected, monkeypatch):
     monkeypatch.setattr(policy, "SHORT_WARMUP_CELLS", 0)
-    monkeypatch.setattr(policy, "TIMED_PARAMETERS", 0 if timed else np.inf)
     fit = be.BayesianEPCA(2, "poisson").fit(case[0])
     assert fit._result.posterior.settings.warmup == 30
     ratio, shift = compared(fit.interval("natural"), expected)
