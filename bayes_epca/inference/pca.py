@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse
 
 from bayes_epca._jax import Array
@@ -45,7 +44,9 @@ class _Matrix(scipy.sparse.linalg.LinearOperator):
 
     def _matmat(self, probe: np.ndarray) -> np.ndarray:
         if self.dense:
-            return (probe.T @ self.cells.T + probe.T @ self.right @ self.left.T).T
+            image = probe.T @ self.cells.T
+            image += probe.T @ self.right @ self.left.T
+            return image.T
         image = np.vstack([part @ probe for _, part in self.cells.sparse_chunks()])
         return self.scale * image + self.left @ (self.right.T @ probe)
 
@@ -123,7 +124,7 @@ def _leading_directions(matrix: _Matrix, k: int) -> tuple[np.ndarray, Pair | Non
         squares, vectors, size = values**2, vectors.T, values.max() ** 2
     else:
         gram, size = matrix.gram()
-        squares, vectors = scipy.linalg.eigh(gram, subset_by_index=(short - k, short - 1))
+        squares, vectors = (x[..., -k:] for x in np.linalg.eigh(gram))
         vectors, rest = vectors if tall else matrix.rmatmat(vectors), np.trace(gram) - squares.sum()
         sums = (np.trace(gram), rest) if rest > DIGITS_LOST * max(size, np.trace(gram)) else None
     if not matrix.dense or squares.min() > DIGITS_LOST * size:

@@ -1,7 +1,7 @@
 """Every choice that depends on a table's size: precision, start, warm-up and stopping.
 
 None of them changes the model, or the mark by which a fit is judged. A fit's `choices_` says which
-were made, and `benchmarks/paths.py` measures what they save.
+were made.
 """
 
 import math

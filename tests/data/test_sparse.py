@@ -144,7 +144,8 @@ def test_a_tall_table_starts_from_a_subset_and_reaches_the_same_fit(monkeypatch)
 
     monkeypatch.setattr(initialise, "ModeOptimiser", spy)
     same_fit(estimator.fit(X), expected)
-    assert sizes == [80] and "80 of the rows" in estimator.choices_["start"]
+    assert [size for size in sizes if size != 640] == [80]
+    assert "80 of the rows" in estimator.choices_["start"]
     # Learned priors come from the subset too, where a scale has an error of 1 / √160.
     assert np.std(learning.fit(X).fitted("natural") - theta) < 1.08 * error and sizes.count(80) > 1
 

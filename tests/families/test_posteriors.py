@@ -8,8 +8,8 @@ import bayes_epca as be
 from tests.families.cases import BY_NAME, CASES, RANK
 
 
-def sampled(family, table):
-    return be.BayesianEPCA(RANK, family, chains=2, draws=500, warmup=150).fit(table)
+def sampled(family, table, draws=500):
+    return be.BayesianEPCA(RANK, family, chains=2, draws=draws, warmup=150).fit(table)
 
 
 def coverage(bounds, truth):
@@ -43,7 +43,8 @@ def test_ordinal_and_categorical_columns_together():
     ordinal, categorical = BY_NAME["ordinal"], BY_NAME["categorical"]
     colours = categorical.table.replace(dict(enumerate(["red", "green", "blue"]))).add_suffix("c")
     table = pd.concat([ordinal.table.iloc[:, :8] + 1, colours.iloc[:, :4]], axis=1)
-    posterior = sampled({c: "categorical" if c in colours else "ordinal" for c in table}, table)
+    family = {c: "categorical" if c in colours else "ordinal" for c in table}
+    posterior = sampled(family, table, "auto")  # the intercepts' scale needs more draws
     means = ordinal.law(ordinal.eta, ordinal.p).mean()[:, :8] + 1
     assert 0.85 < coverage(posterior.interval("mean", columns=slice(8)), means) < 0.95
     check_methods(posterior, table)

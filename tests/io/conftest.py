@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import bayes_epca as be
+from bayes_epca.results.user_table import training_table
 from tests.command import as_options, run
 
 
@@ -29,6 +30,6 @@ def fitted_table(request, tmp_path, monkeypatch):
             for line in lines:
                 warnings.warn(line, be.ReadWarning, stacklevel=1)
             fit = be.load(out / "model.npz")
-        return fit._result.table().frame.astype(np.float64)
+        return training_table(fit._result).frame.astype(np.float64)
 
     return table

@@ -37,9 +37,8 @@ def with_settled_dispersions(problem: Problem, seed: int) -> Problem:
     def logged(block: Block, _: Block) -> Block:
         return block.replace(family=block.family.replace(link="log"), mu0=None, offset=None)
 
-    free = problem.at_dispersions(
-        fitted(merged(problem, problem, logged)).state.problem.dispersions
-    )
+    mode = fitted(merged(problem, problem, logged))
+    free = problem.at_dispersions(mode.state.problem.dispersions)
     for _ in range(CANONICAL_FITS):
         mode = fitted(held(free))
         freed = merged(mode.state.problem, free, lambda x, y: x.replace(dispersion=y.dispersion))

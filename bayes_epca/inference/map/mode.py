@@ -71,7 +71,7 @@ def _closed_form(state: FitState) -> Mode:
     params, deviances = pca.principal_components(state.problem)
     params = axes.fix_signs(axes.centre(state.problem, params, orthogonal=True))
     state = _with_residual_scale(state, deviances[1] if deviances else deviance(state, params))
-    return Mode(state, params, params, np.zeros(0), True, {"start": "none, for one SVD"}, deviances)
+    return Mode(state, params, params, np.zeros(0), True, {"method": "one SVD"}, deviances)
 
 
 def _find(state: FitState, plan: ModePlan, tick: Tick, start: Any = None) -> Mode:

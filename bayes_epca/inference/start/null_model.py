@@ -43,9 +43,8 @@ def fit_null_model(state: FitState) -> Parameters:
     problem, smoothing = state.problem, state.smoothing
     start, block = smoothing.applied(problem).null_model, problem.blocks[0]
     effects, no_offset = len(start.column_coef) + start.row_coef.shape[1], block.offset is None
-    if (effects == problem.intercept and no_offset) or any(
-        b.anchor is not None for b in problem.blocks
-    ):
+    anchored = any(each.anchor is not None for each in problem.blocks)
+    if anchored or (effects == problem.intercept and no_offset):
         return start
     counts_alone = len(problem.blocks) == 1 and block.family.log_counts and no_offset
     if counts_alone and problem.row_effect and problem.intercept:
@@ -73,11 +72,8 @@ def with_common_effects(state: FitState) -> FitState:
 
 def _independence(problem: Problem, start: Parameters, means: np.ndarray) -> Parameters:
     """Row total times column total over the grand total, as in a contingency table."""
-    (block,), column_coef, row_coef = (
-        problem.blocks,
-        start.column_coef.copy(),
-        start.row_coef.copy(),
-    )
+    (block,) = problem.blocks
+    column_coef, row_coef = start.column_coef.copy(), start.row_coef.copy()
     (summary, weight), (sums, counts) = block.by_column(problem.row_weight), block.by_row()
     rows = (sums + SMOOTHING * means.sum()) / (counts / len(means) + SMOOTHING)
     columns = (column_means(summary.x, weight) + SMOOTHING * means) / (1 + SMOOTHING)

@@ -20,7 +20,10 @@ def set_up(problem: Problem, epsilon: float | None, seed: int, sampled: bool = F
     """Set up the plain model at `epsilon` or, if that is None, the model with learned priors."""
     problem = problem.replace(priors=Priors.flat(problem.terms)).standardised()
     intercepts = null_model.rough_intercepts(problem)
-    problem, units = null_model.with_anchors(problem, intercepts), _link_units(problem, intercepts)
+    problem = null_model.with_anchors(problem, intercepts)
+    # Units take a pass over the table, and the plain model's mode has no prior that needs them.
+    needed = epsilon is None or sampled
+    units = _link_units(problem, intercepts) if needed else np.ones(len(intercepts))
     smoothing, carried = Smoothing(intercepts, problem.dispersions), _carried(problem, intercepts)
     state = FitState(problem, sampled, smoothing=smoothing, carried=carried, units=units, seed=seed)
 
