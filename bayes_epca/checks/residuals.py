@@ -32,7 +32,7 @@ def normal_scores(
 
 
 def quantile_residuals(estimator: Any, *, rows: Any = None, random_state: Any = 0) -> pd.DataFrame:
-    """(n, d) residuals that are standard normal if the model is right. A missing cell is NaN.
+    """A residual for each cell, standard normal if the model is right. A missing cell is NaN.
 
     A posterior's are taken at one random draw: at the mean, which has absorbed some of the noise,
     they would be too narrow, as those of an `EPCA` are. `rows` are positions that select a part

@@ -18,7 +18,7 @@ SMALL_CELLS, CELLS_PER_STORED = 2_000_000, 5
 
 
 def as_table(X: Any, layer: str | None = None) -> Table:
-    """From a pandas or Polars DataFrame, an AnnData, a sparse matrix or anything array-like."""
+    """Wrap a pandas or Polars DataFrame, an AnnData, a sparse matrix or anything array-like."""
     if is_anndata(X):
         table = _from_matrix(of_anndata(X, layer))
     elif layer is not None:

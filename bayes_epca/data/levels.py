@@ -89,7 +89,7 @@ def shared_scale(table: Table, positions: np.ndarray) -> tuple[int, ...]:
 
 
 def codes(table: Table, position: int, levels: tuple[Any, ...], remedy: str = "") -> np.ndarray:
-    """(n,): each cell's position among the levels, or NaN. `remedy` is for any other value."""
+    """Each cell's position among the levels, or NaN. `remedy` is for any other value."""
     cells = _cells(table, position)
     # Levels typed on a command line are text, and so are numbers in a column that holds text.
     lookup = {str(level): at for at, level in enumerate(levels)}

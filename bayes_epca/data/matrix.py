@@ -87,7 +87,7 @@ class Matrix:
         return dataclasses.replace(self, values=values, columns=self.axes[1][positions])
 
     def to_frame(self) -> pd.DataFrame:
-        """With sparse columns if the matrix is sparse."""
+        """The matrix as a DataFrame, whose columns are sparse if the matrix is."""
         values = self.in_memory().values
         if not scipy.sparse.issparse(values):
             return pd.DataFrame(values, self.rows, self.columns, copy=False)

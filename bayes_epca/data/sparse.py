@@ -112,7 +112,7 @@ class SparseTable(Table):
 
 
 def two_points(count: Any, sums: Any, squares: Any) -> tuple[np.ndarray, np.ndarray]:
-    """(2, m) values and weights with the given weighted sums of 1, x and x²."""
+    """Two weighted values for each column, which have the given sums of 1, x and x²."""
     mean, square = (x / np.where(count > 0, count, 1) for x in (sums, squares))
     spread = np.sqrt(np.where(square - mean**2 > 1e-13 * square, square - mean**2, 0))
     return np.stack([mean - spread, mean + spread]), np.stack([count / 2] * 2)

@@ -38,7 +38,7 @@ class RecodedCells(SparseCells):
         object.__setattr__(self, "shape", (self.matrix.shape[0], len(base)))
 
     def recode(self, values: np.ndarray, sources: np.ndarray) -> np.ndarray:
-        """(values, width). A value that is not one of its column's levels gives NaN."""
+        """Each value as the model's columns. One that is not among its column's levels is NaN."""
         if self.levels is None:
             changed = self.shift.any() or np.any(self.scale != 1)
             values = (values - self.shift[sources]) / self.scale[sources] if changed else values

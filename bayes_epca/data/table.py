@@ -77,14 +77,14 @@ class Table:
         return np.nansum(self.numbers(positions), axis=1)
 
     def outline(self, positions: np.ndarray) -> np.ndarray:
-        """(n, m) values from which a family may take its parameters."""
+        """The values of some columns, from which a family may take its parameters."""
         return self.numbers(positions)
 
     def cell(self, row: SupportsIndex, column: SupportsIndex) -> str:
         return f"row {show(self.rows[row])}, column {show(self.columns[column])}"
 
     def numbers(self, positions: np.ndarray) -> np.ndarray:
-        """(n, m) float64 values of some columns, with NaN for a missing cell."""
+        """The values of some columns as float64, with NaN for a missing cell."""
         everything = np.array_equal(positions, np.arange(len(self.columns)))
         part = self.frame if everything else self.frame.iloc[:, positions]
         if not all(dtype.kind in "fiub" for dtype in set(part.dtypes)):

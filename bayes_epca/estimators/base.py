@@ -124,7 +124,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         layer: str | None = None,
         return_row_effects: bool = False,
     ) -> Any:
-        """(n, k) scores of new rows, each solved alone with the loadings fixed.
+        """The scores of new rows, of shape (n, k). Each row is fitted alone, at fixed loadings.
 
         The rows need their own offsets, covariates and trials if the fit had them. With
         `return_row_effects`, the result is (scores, row effects).
@@ -153,7 +153,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         return prediction.means_of_scores(self._result, X, row_effects, metadata)
 
     def fitted(self, kind: str = "mean", *, rows: Any = None, columns: Any = None) -> np.ndarray:
-        """(n, d) fitted means or, with "natural", predictors. For a posterior, their means.
+        """Each cell's fitted mean or, with "natural", its predictor. A posterior averages them.
 
         `rows` and `columns` are positions that select a part of the table.
         """

@@ -125,7 +125,7 @@ class BayesianEPCA(BaseEPCA):
         columns: Any = None,
         noise: bool = True,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """(lower, upper): central intervals, shaped like the quantity.
+        """The lower and upper limits of central credible intervals, shaped like the quantity.
 
         `kind` is a variable of `idata_.posterior`; "rank", each row's place from 1 on each axis;
         "residual_correlation"; or for each cell "natural", "mean" or "predictive". For the last
@@ -156,7 +156,7 @@ class BayesianEPCA(BaseEPCA):
         return self
 
     def transform_draws(self, X: Any, draws: int = 400, **sides: Any) -> np.ndarray:
-        """(draws, n, k) scores of new rows, with their own uncertainty and the loadings'."""
+        """Draws of new rows' scores, (draws, n, k), with their uncertainty and the loadings'."""
         problem = prediction.new_problem(self._result, *self._new_rows(X, **sides))
         count = arguments.whole("draws", draws, 1)
         return prediction.place(self._result, problem, count)[0].params.scores

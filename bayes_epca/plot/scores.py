@@ -95,7 +95,7 @@ def biplot(
 
 
 def ellipses(draws: np.ndarray, prob: float) -> np.ndarray:
-    """(m, vertices, 2) outlines, shaped by covariance, that hold `prob` of (draws, m, 2) points."""
+    """From (draws, m, 2) points, the outlines of m ellipses that each hold `prob` of theirs."""
     centre = draws.mean(axis=0)
     spread = draws - centre
     variances, directions = np.linalg.eigh(np.einsum("sia,sib->iab", spread, spread) / len(draws))

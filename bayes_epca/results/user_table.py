@@ -27,7 +27,7 @@ def _as_columns(group: Group, values: np.ndarray) -> list[Any]:
 
 
 def to_frame(schema: Schema, values: np.ndarray, rows: pd.Index) -> pd.DataFrame:
-    """(n, d) values of the model's columns as a table with the user's columns."""
+    """Turn values for the model's columns into a table with the user's columns."""
     if not any(group.levels for group in schema.groups):
         return pd.DataFrame(values, rows, schema.columns, copy=False)
     columns = {
@@ -42,7 +42,7 @@ def to_frame(schema: Schema, values: np.ndarray, rows: pd.Index) -> pd.DataFrame
 
 
 def observed(schema: Schema, problem: Problem) -> np.ndarray:
-    """(n, d) cells in the table's units, with NaN where they are missing or have weight 0."""
+    """The cells in the table's units, with NaN where they are missing or have weight 0."""
     problem = densified(problem, "The training table", "Pass some of its rows as X")
     parts = [
         schema.means(group, np.where(block.weigh(1.0) > 0, block.x, np.nan))

@@ -194,7 +194,7 @@ def _unconstrained(
 def _identified(
     sites: dict[str, np.ndarray], left_out: set[str], seed: int
 ) -> dict[str, np.ndarray]:
-    """(draws, …) values of what the verdict covers."""
+    """The draws of each quantity that the verdict covers."""
     scores, loadings = sites.get("scores"), sites.get("loadings")
     if scores is None or loadings is None or scores.ndim != 3 or loadings.ndim != 3:
         return {name: x for name, x in sites.items() if name not in left_out}

@@ -35,7 +35,7 @@ def fit_variational(
     enough: Enough | None = None,
     quasi: bool = False,
 ) -> Approximation:
-    """With `quasi`, any over-dispersion is estimated too, and discounts the likelihood."""
+    """Take rounds until the fit settles. With `quasi`, any over-dispersion is allowed for."""
     stage = f"variational fit at rank {start.rank}"
     approx, least = Approximation.at(state.problem, start), 1.0
     if quasi:
