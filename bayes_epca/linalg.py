@@ -39,7 +39,7 @@ def damped_inverse(blocks: np.ndarray, damping: float = 1e-6) -> np.ndarray:
     return np.linalg.inv(blocks * outer + damping * np.eye(blocks.shape[-1])) * outer
 
 
-def diagonals(blocks: np.ndarray) -> np.ndarray:
+def diagonals(blocks: Array) -> np.ndarray:
     return np.einsum("...ii->...i", blocks)
 
 

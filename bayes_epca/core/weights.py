@@ -19,7 +19,7 @@ from bayes_epca.core.problem import Copies, Dispersions, Problem
 from bayes_epca.terms import Parameters
 
 
-def copy_counts(weight: np.ndarray) -> np.ndarray:
+def copy_counts(weight: Array) -> np.ndarray:
     return np.maximum(np.ceil(weight), 1).astype(int)
 
 
