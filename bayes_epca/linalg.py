@@ -1,5 +1,8 @@
 """Linear algebra on stacks of small matrices, one for each row or column of a table."""
 
+import math
+from collections.abc import Iterable
+
 import numpy as np
 
 from bayes_epca._jax import Array
@@ -12,6 +15,16 @@ def weighted_grams(weight: Array, vectors: Array) -> Array:
     position = np.zeros((size, size), dtype=int)
     position[first, second] = position[second, first] = np.arange(first.size)
     return (weight @ (vectors[:, first] * vectors[:, second]))[:, position]
+
+
+def split_flat(flat: Array, shapes: Iterable[tuple[int, ...]]) -> list[Array]:
+    """Cut the last axis into consecutive arrays of these shapes."""
+    parts, start = [], 0
+    for shape in shapes:
+        stop = start + math.prod(shape)
+        parts.append(flat[..., start:stop].reshape(*flat.shape[:-1], *shape))
+        start = stop
+    return parts
 
 
 def outer_products(vectors: Array) -> Array:

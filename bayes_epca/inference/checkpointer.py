@@ -49,5 +49,8 @@ class _Part(Checkpointer):
     def recall(self, stage: str) -> Any:
         return self.whole.recall(f"{self.name}: {stage}")
 
+    def due(self) -> bool:
+        return self.whole.due()
+
     def keep(self, stage: str, state: Any, final: bool = False) -> None:
         self.whole.keep(f"{self.name}: {stage}", state, final)

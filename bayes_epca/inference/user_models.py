@@ -19,7 +19,7 @@ from bayes_epca.inference.mcmc import nuts
 from bayes_epca.inference.mcmc.mass_matrix import LowRank
 from bayes_epca.inference.mcmc.warmup import warm_up
 from bayes_epca.inference.optimise.optimiser import Optimiser
-from bayes_epca.linalg import matrix_power
+from bayes_epca.linalg import matrix_power, split_flat
 from bayes_epca.progress import Progress
 
 #: The rank of the mass matrix's correction.
@@ -45,9 +45,8 @@ class BoundModel:
         handlers.block(self.model, hide=list(self.hidden))(*self.structure.unflatten(leaves))
 
     def split(self, flat: Array) -> dict[str, Array]:
-        edges = np.cumsum([0, *(int(np.prod(shape)) for _, shape in self.latent)])
-        spans = zip(self.latent, edges, edges[1:], strict=False)
-        return {name: flat[a:b].reshape(shape) for (name, shape), a, b in spans}
+        shapes = dict(self.latent)
+        return dict(zip(shapes, split_flat(flat, shapes.values()), strict=True))
 
     def join(self, sites: dict[str, np.ndarray]) -> np.ndarray:
         return np.concatenate([np.ravel(sites[name]) for name, _ in self.latent])

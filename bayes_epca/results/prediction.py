@@ -72,8 +72,8 @@ def impute(result: Result, new: tuple[Table, RowMetadata] | None, count: int | N
     """The training table or `new` rows, filled with means, or `count` copies filled with draws."""
     table = training_table(result) if new is None else new[0]
     problem, schema = result.problem if new is None else new_problem(result, *new), result.schema
-    check_dense(problem.shape, "The result", "Pass fewer rows at a time")
     if count is None:
+        check_dense(problem.shape, "The result", "Pass fewer rows at a time")
         draws = result.thinned() if new is None else place(result, problem)[0]
         return fill(schema, problem, table, mean_cells(schema, problem, draws, "mean"))
     check_bytes(16 * count * problem.cells, f"{count} tables", "Ask for fewer")

@@ -24,7 +24,7 @@ def rotated(result: Result, method: str, normalize: bool, power: float) -> Resul
         raise InputError(f"Unknown rotation {method!r}. Choose from {', '.join(METHODS)}.")
     arguments.real("power", power, 1, np.inf, closed=True)
     result.refuse_metric("A rotation")
-    active = result.point.rank - result.faded
+    active = result.rank - result.faded
     if active < 2:
         return result
     weight = result.problem.row_weight
@@ -85,13 +85,13 @@ def anchored(result: Result, rows: Mapping[Any, int], columns: Mapping[Any, int]
                 raise InputError(
                     f"An anchor must name one {what}, but {len(at)} are {show(label)}."
                 )
-            axis = arguments.whole("An anchor's component", abs(number), 1, result.point.rank) - 1
+            axis = arguments.whole("An anchor's component", abs(number), 1, result.rank) - 1
             sign = -1.0 if values[at[0], axis] * number < 0 else 1.0
             if wanted.setdefault(axis, sign) != sign:
                 raise InputError(
                     f"The anchors for component {axis + 1} disagree. Keep one of them."
                 )
-    flip = np.diag([wanted.get(axis, 1.0) for axis in range(result.point.rank)])
+    flip = np.diag([wanted.get(axis, 1.0) for axis in range(result.rank)])
     params = result.point if result.posterior is None else result.draws.params
     return _replaced(result, axes.rotate(params, flip), result.rotation_name)
 

@@ -11,7 +11,7 @@ from bayes_epca.core import Pair, Parameters, Problem, measure
 from bayes_epca.core.centring import Centring
 from bayes_epca.core.models import TRACING, model
 from bayes_epca.inference.draws import Draws
-from bayes_epca.linalg import diagonals
+from bayes_epca.linalg import diagonals, split_flat
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,7 @@ class FlatLayout:
         return [0, *itertools.accumulate(int(np.prod(shape)) for shape in self.shapes)]
 
     def split(self, flat: Array) -> list[Array]:
-        spans = zip(itertools.pairwise(self.edges), self.shapes, strict=True)
-        return [flat[..., a:b].reshape(*flat.shape[:-1], *shape) for (a, b), shape in spans]
+        return split_flat(flat, self.shapes)
 
     def __call__(self, position: Array, context: tuple[Problem, measure.Parameterisation]) -> Array:
         rows, columns, core, hyper, *dispersions = self.split(position)

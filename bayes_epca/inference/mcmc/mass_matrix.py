@@ -8,6 +8,8 @@ It has three layers, each fitted to the curvature averaged over draws:
 3. A low-rank correction for the stiffest and the flattest directions that are left.
 """
 
+import math
+import operator
 from collections.abc import Callable
 from typing import Self
 
@@ -17,7 +19,7 @@ import numpy as np
 from bayes_epca._jax import Array, Frozen, pytree, static
 from bayes_epca.core import Pair
 from bayes_epca.inference.mcmc.coordinates import FlatLayout
-from bayes_epca.linalg import matrix_power
+from bayes_epca.linalg import matrix_power, split_flat
 
 #: Multiplies each of some (count, size) directions by the mean Hessian.
 Hessian = Callable[[np.ndarray], np.ndarray]
@@ -75,12 +77,9 @@ class MassMatrix(Frozen):
 
     def expand(self, coefficients: Array) -> Array:
         """The change of position for the r coefficients of the dense correction."""
-        parts, start = [], 0
-        for basis, root in zip(self.bases, self.roots, strict=True):
-            shape = len(root), len(basis)
-            parts.append(coefficients[start : start + shape[0] * shape[1]].reshape(shape) @ basis)
-            start += shape[0] * shape[1]
-        xp, rest = coefficients.__array_namespace__(), coefficients[start:]
+        shapes = [(len(root), len(x)) for root, x in zip(self.roots, self.bases, strict=True)]
+        parts = map(operator.matmul, split_flat(coefficients, shapes), self.bases)
+        xp, rest = coefficients.__array_namespace__(), coefficients[sum(map(math.prod, shapes)) :]
         return xp.concatenate([*map(xp.ravel, parts), rest, xp.zeros(self.scales.size - rest.size)])
 
     def reduce(self, vector: Array) -> Array:

@@ -105,6 +105,8 @@ class Run:
         return nuts.named(np.concatenate(self.now.numbers, axis=1), self.problem.bounded)
 
     def keep(self, final: bool = False) -> None:
+        if not final and not self.checkpointer.due():
+            return
         now, streams = self.now, [stream.bit_generator.state for stream in self.streams]
         saved = now.replace(streams=streams, kept=list(now.kept), numbers=list(now.numbers))
         self.checkpointer.keep("nuts", saved, final)
