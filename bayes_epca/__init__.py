@@ -23,16 +23,16 @@ _HOMES = {
     "ConvergenceWarning": "errors",
     "ModelWarning": "errors",
 }
-_MODULES = ("checks", "families", "parts", "plot")
+_MODULES = ("checks", "families", "parts", "plot", "priors")
 
 __all__ = [
     "EPCA", "BayesianEPCA", "ConvergenceWarning", "InputError", "ModelWarning", "ReadWarning",
     "align", "checks", "families", "find_mode", "load", "map_model", "model", "parts", "plot",
-    "read", "run_nuts", "select_genes", "select_rank",
+    "priors", "read", "run_nuts", "select_genes", "select_rank",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
-    from bayes_epca import checks, families, parts, plot
+    from bayes_epca import checks, families, parts, plot, priors
     from bayes_epca.core.models import map_model, model
     from bayes_epca.errors import ConvergenceWarning, InputError, ModelWarning
     from bayes_epca.estimators.bayesian import BayesianEPCA

@@ -26,6 +26,11 @@ def static(default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
+def optional(default: Any = None, static: bool = False) -> Any:
+    """A field that only some models use. At its default it is left out of a saved file."""
+    return dataclasses.field(default=default, metadata={"static": static, "optional": True})
+
+
 class Frozen:
     """A base for frozen dataclasses. Each stage of a fit returns a changed copy."""
 

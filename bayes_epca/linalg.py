@@ -1,5 +1,6 @@
 """Linear algebra on stacks of small matrices, one for each row or column of a table."""
 
+import itertools
 import math
 from collections.abc import Iterable
 
@@ -15,6 +16,18 @@ def weighted_grams(weight: Array, vectors: Array) -> Array:
     position = np.zeros((size, size), dtype=int)
     position[first, second] = position[second, first] = np.arange(first.size)
     return (weight @ (vectors[:, first] * vectors[:, second]))[:, position]
+
+
+def consecutive(sizes: Iterable[int]) -> list[slice]:
+    edges = [0, *itertools.accumulate(sizes)]
+    return list(map(slice, edges[:-1], edges[1:]))
+
+
+def spliced(vector: Array, span: slice, part: Array) -> Array:
+    """A copy with a span of the last axis replaced by `part`, whose trailing axes are flattened."""
+    part = part.reshape(*vector.shape[:-1], span.stop - span.start)
+    parts = [vector[..., : span.start], part, vector[..., span.stop :]]
+    return part.__array_namespace__().concatenate(parts, axis=-1)
 
 
 def split_flat(flat: Array, shapes: Iterable[tuple[int, ...]]) -> list[Array]:
@@ -64,7 +77,7 @@ def cholesky(blocks: np.ndarray) -> np.ndarray:
 def matrix_power(blocks: np.ndarray, power: float) -> np.ndarray:
     """A real power of symmetric matrices. Eigenvalues lost to rounding are raised to a floor."""
     values, vectors = np.linalg.eigh(blocks)
-    values = np.maximum(values, 1e-14 * values[..., -1:] + 1e-300)
+    values = np.maximum(values, 1e-14 * np.abs(values[..., -1:]) + 1e-300)
     return (vectors * values[..., None, :] ** power) @ vectors.mT
 
 

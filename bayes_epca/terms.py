@@ -4,7 +4,9 @@ The table has n rows and d columns, and the model k components. The row design h
 the intercept first. The column design has q, with the row effect first.
 
     η = scores · loadings + row_design · column_coef + row_coef · column_designᵀ + offset
+        + groups · group_coef
 
+The groups' effects are not among the `Parameters`, since a mode holds them where its priors do.
 A `Pair` holds one value for the rows and one for the columns, in that order.
 """
 
@@ -15,7 +17,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayes_epca._jax import Array, Frozen, pytree, static
+from bayes_epca._jax import Array, Frozen, optional, pytree, static
+from bayes_epca.groups import Groups, ScoreDesign
 
 Pair = tuple[Array, Array]
 ROWS, COLUMNS = 0, 1
@@ -128,6 +131,10 @@ class Terms(Frozen):
     columns: Regressors  # the column design
     null_space: Array  # (d, z) orthonormal shifts of η that leave every softmax unchanged
     n_components: int = static(0)
+    #: Groups of rows, in which each column has its own effects. Coarser terms come first.
+    groups: Groups | None = optional()
+    scores: ScoreDesign | None = optional()
+    tree: Array = optional()  # a (d, e) root of the correlation between related columns
 
     @classmethod
     def bare(cls, n: int, d: int, rank: int) -> Self:
@@ -143,6 +150,11 @@ class Terms(Frozen):
     def mixed(self) -> bool:
         return self.rows.mixed or self.columns.mixed
 
+    @property
+    def structured(self) -> bool:
+        """Whether the study has terms whose scales must be learned, even in the plain model."""
+        return any(x is not None for x in (self.groups, self.scores, self.tree))
+
     def zeros(self) -> Parameters:
         """The parameters of the model with no components, all 0."""
         (n, p), (d, q) = self.rows.matrix.shape, self.columns.matrix.shape
@@ -152,7 +164,8 @@ class Terms(Frozen):
         return self.replace(rows=self.rows.replace(matrix=matrix))
 
     def map_rows(self, take: Callable[[Array], Array]) -> Self:
-        return self.with_rows(take(self.rows.matrix))
+        groups, scores = (x and x.map_rows(take) for x in (self.groups, self.scores))
+        return self.with_rows(take(self.rows.matrix)).replace(groups=groups, scores=scores)
 
     def standardised(self) -> Self:
         return self.replace(rows=self.rows.standardised(), columns=self.columns.standardised())

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -58,12 +58,13 @@ def fit(
     sides: SideInputs,
     weights: options.Weights = None,
     column_covariates: options.ColumnCovariates = None,
+    column_tree: options.ColumnTree = None,
 ) -> None:
     """Find the best-fitting scores and loadings (the MAP estimate)."""
     with _running(_into(results), results.force):
         from bayes_epca.cli import runs
 
-        job = Job(file, reading, sides, model, weights, column_covariates)
+        job = Job(file, reading, sides, model, weights, column_covariates, column_tree)
         runs.estimate(be.EPCA, k, {"max_iter": max_iter}, job, results)
 
 
@@ -80,12 +81,13 @@ def sample(
     sides: SideInputs,
     weights: options.Weights = None,
     column_covariates: options.ColumnCovariates = None,
+    column_tree: options.ColumnTree = None,
 ) -> None:
     """Sample the posterior by NUTS, for scores and loadings with 90% intervals."""
     with _running(_into(results), results.force):
         from bayes_epca.cli import runs
 
-        job = Job(file, reading, sides, model, weights, column_covariates)
+        job = Job(file, reading, sides, model, weights, column_covariates, column_tree)
         runs.estimate(be.BayesianEPCA, k, dataclasses.asdict(sampler), job, results)
 
 
@@ -108,9 +110,7 @@ def demo(
 @app.command()
 @with_groups
 def transform(
-    model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="A model.npz, or the folder that holds it.")
-    ],
+    model: options.SavedModel,
     file: File,
     *,
     out: Annotated[
@@ -125,8 +125,34 @@ def transform(
     with _running([target], force):
         from bayes_epca.cli import runs
 
-        saved = model / "model.npz" if model.is_dir() else model
-        runs.transform(saved, Job(file, reading, sides), target, force)
+        runs.transform(model, Job(file, reading, sides), target, force)
+
+
+@app.command()
+@with_groups
+def predict(
+    model: options.SavedModel,
+    file: Annotated[
+        Path,
+        typer.Argument(metavar="FILE", help="New rows: covariates, any observed cells, or both."),
+    ],
+    *,
+    out: Annotated[Path, typer.Option(metavar="PATH", help="A .csv file for the means.")],
+    interval: Annotated[
+        Literal["mean", "predictive"] | None,
+        typer.Option(help="Add limits for each mean, or for a new observation."),
+    ] = None,
+    prob: Annotated[float, typer.Option(metavar="X", help="The interval's probability.")] = 0.9,
+    force: options.Force = False,
+    reading: Reading,
+    sides: SideInputs,
+) -> None:
+    """Predict new rows with a saved model."""
+    target = out if out.suffix.lower() == ".csv" else out / "predictions.csv"
+    with _running([target], force):
+        from bayes_epca.cli import runs
+
+        runs.predict(model, Job(file, reading, sides), interval, prob, target, force)
 
 
 @app.command()
@@ -135,17 +161,24 @@ def rank(
     file: File,
     *,
     ranks: Annotated[str | None, typer.Option(metavar="0-8", help="The ranks to try.")] = None,
-    folds: Annotated[int, typer.Option(metavar="N", help="How many folds of cells.")] = 5,
+    folds: Annotated[int, typer.Option(metavar="N", help="How many folds.")] = 5,
+    hold_out: Annotated[
+        Literal["cells", "rows"], typer.Option(help="Hide single cells, or whole rows.")
+    ] = "cells",
+    groups: Annotated[
+        str | None, typer.Option(metavar="SOURCE", help="Hide whole groups of rows, such as sites.")
+    ] = None,
     model: Model,
     max_iter: options.MaxIter = None,
     reading: Reading,
     sides: SideInputs,
     weights: options.Weights = None,
     column_covariates: options.ColumnCovariates = None,
+    column_tree: options.ColumnTree = None,
 ) -> None:
     """Choose the number of components by cross-validation."""
     with _running():
         from bayes_epca.cli import runs
 
-        job = Job(file, reading, sides, model, weights, column_covariates)
-        runs.rank(job, ranks, folds, max_iter)
+        job = Job(file, reading, sides, model, weights, column_covariates, column_tree)
+        runs.rank(job, ranks, max_iter, groups, folds=folds, hold_out=hold_out)

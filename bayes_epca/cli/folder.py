@@ -1,5 +1,6 @@
 """The folder of results: checked before a long run, and written after it."""
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable
@@ -8,7 +9,15 @@ from typing import Any
 
 from bayes_epca.errors import InputError
 
-FILES = ("scores.csv", "loadings.csv", "model.npz", "posterior.nc", "imputed.csv", "report.html")
+#: The tables of effects that a fit may have, by their name in `frame`.
+EFFECTS = {
+    "coef": "coefficients.csv", "score_coef": "score_coefficients.csv",
+    "group_coef": "group_effects.csv", "fourth_corner": "fourth_corner.csv",
+}  # fmt: skip
+FILES = (
+    *("scores.csv", "loadings.csv", "model.npz", "posterior.nc", "imputed.csv", "report.html"),
+    *(*EFFECTS.values(), "variance_partition.csv"),
+)
 
 
 def check(targets: Iterable[Path], force: bool) -> None:
@@ -43,6 +52,10 @@ def write(estimator: Any, folder: Path, color: Any, impute: bool, force: bool) -
         "loadings.csv": lambda path: write_csv(estimator.frame("loadings"), path),
         "model.npz": estimator.save,
     }
+    tables = {name: x for kind, name in EFFECTS.items() if len(x := estimator.frame(kind))}
+    if tables or estimator.score_formula or estimator.score_prior:
+        tables["variance_partition.csv"] = estimator.variance_partition()
+    writers |= {name: functools.partial(write_csv, table) for name, table in tables.items()}
     if hasattr(type(estimator), "idata_"):
         writers["posterior.nc"] = lambda path: path.write_bytes(to_netcdf(estimator.idata_))
     if impute:

@@ -11,21 +11,28 @@ from bayes_epca.cli.options import Job, Model
 from bayes_epca.cli.side_inputs import Inputs, listed
 from bayes_epca.data.inputs import as_table
 from bayes_epca.data.matrix import Matrix
+from bayes_epca.data.study import Formulas
 from bayes_epca.data.table import cell_array
 from bayes_epca.errors import InputError
 from bayes_epca.io.source import Source, require
+from bayes_epca.priors.smooth import Smooth
 from bayes_epca.tools.genes import select_genes
 
 
 def prepare(inputs: Inputs, job: Job) -> tuple[Source, dict[str, Any], dict[str, Any]]:
     """The table, the estimator's parameters and `fit`'s keywords."""
-    model, keywords = job.model, inputs.sides(job.sides)
+    model, formulas = job.model, formulas_of(job.model)
+    keywords = inputs.sides(job.sides, formulas.columns)
+    batch = inputs.for_rows(model.batch, "--batch") if model.batch else None
+    if (tree := job.column_tree) is not None:
+        is_table = tree.suffix.lower() in (".csv", ".tsv", ".xlsx")
+        keywords["column_tree"] = inputs.side_file(tree) if is_table else tree
     keywords["sample_weight"] = inputs.one_for_each_row(job.weights, "--weights")
     if job.column_covariates:
         keywords["column_covariates"] = inputs.side_file(job.column_covariates)
     source = inputs.remaining()
     if model.genes is not None:
-        chosen = select_genes(source.cells, model.genes)["selected"].to_numpy()
+        chosen = select_genes(source.cells, model.genes, batch=batch)["selected"].to_numpy()
         source = source.selected(list(source.columns[chosen]))
         say(f"Kept the {len(source.columns):,} columns of the highest deviance.")
     family = _family(model, keywords.pop("trials", None), source)
@@ -33,8 +40,16 @@ def prepare(inputs: Inputs, job: Job) -> tuple[Source, dict[str, Any], dict[str,
         source = dataclasses.replace(source, cells=source.cells.in_memory())
     same = {name: getattr(model, name) for name in ("epsilon", "mu0", "row_effect", "standardize")}
     renamed = {"fit_intercept": not model.no_intercept, "random_state": model.seed}
-    parameters = given(family=family, **same, **renamed)
+    parameters = given(family=family, **vars(formulas), **same, **renamed)
     return source, parameters, keywords
+
+
+def formulas_of(model: Model) -> Formulas:
+    for name, needs in (("knots", "smooth"), ("batch", "genes")):
+        if getattr(model, name) is not None and getattr(model, needs) is None:
+            raise InputError(f"--{name} goes with --{needs}. Add that, or leave this out.")
+    smooth = model.smooth and Smooth(listed([model.smooth]), **given(knots=model.knots))
+    return Formulas(model.formula, model.score_formula, smooth)
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -24,6 +24,9 @@ File = Annotated[
         "10x folder or .h5 file.",
     ),
 ]
+SavedModel = Annotated[
+    Path, Argument(metavar="MODEL", help="A model.npz, or the folder that holds it.")
+]
 Rank = Annotated[
     str,
     _model(
@@ -38,6 +41,10 @@ Force = Annotated[bool, _result("--force", help="Replace results that already ex
 MaxIter = Annotated[int | None, _model(metavar="N", help="The most gradients to spend on a fit.")]
 ColumnCovariates = Annotated[
     Path | None, _side(metavar="FILE", help="Covariates with a line for each column.")
+]
+ColumnTree = Annotated[
+    Path | None,
+    _side(metavar="FILE", help="A Newick tree of the columns, or their correlations as a .csv."),
 ]
 Weights = Annotated[
     str | None, _side(metavar="SOURCE", help="A weight for each row; 2 counts it twice.")
@@ -97,6 +104,22 @@ class Model:
             "or multinomial.",
         ),
     ] = None
+    formula: Annotated[
+        str | None,
+        _model(
+            metavar="TERMS", help="Terms with a coefficient for each column: 'pH + (1 | site)'."
+        ),
+    ] = None
+    score_formula: Annotated[
+        str | None, _model(metavar="TERMS", help="Terms that act through the components.")
+    ] = None
+    smooth: Annotated[
+        str | None,
+        _model(metavar="A,B", help="Coordinates over which the scores vary smoothly."),
+    ] = None
+    knots: Annotated[
+        int | None, _model(metavar="N", help="The detail of --smooth; 256 by default.")
+    ] = None
     column_family: Annotated[
         Items,
         _model(
@@ -117,6 +140,9 @@ class Model:
     ] = None
     genes: Annotated[
         int | None, _model(metavar="N", help="Keep the N count columns of the highest deviance.")
+    ] = None
+    batch: Annotated[
+        str | None, _model(metavar="SOURCE", help="Batches, whose differences --genes ignores.")
     ] = None
     standardize: Annotated[
         bool, _model("--standardize", help="Scale Gaussian columns to unit variance.")
@@ -145,7 +171,8 @@ class SideInputs:
     """What new rows must bring if the fit had it."""
 
     row_covariates: Annotated[
-        str | None, _side(metavar="SOURCE", help="Covariates to adjust for.")
+        str | None,
+        _side(metavar="SOURCE", help="Covariates to adjust for, or for the formulas to read."),
     ] = None
     offset: Annotated[
         str | None, _side(metavar="SOURCE", help="On the link scale, for each row or each cell.")
@@ -219,3 +246,4 @@ class Job:
     model: Model = Model()
     weights: str | None = None
     column_covariates: Path | None = None
+    column_tree: Path | None = None

@@ -4,19 +4,21 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import typer
 
 import bayes_epca as be
 from bayes_epca.cli import folder
 from bayes_epca.cli.messages import NOT_CONVERGED, say
-from bayes_epca.cli.model import given, prepare
+from bayes_epca.cli.model import formulas_of, given, prepare
 from bayes_epca.cli.options import Job, Results
 from bayes_epca.cli.side_inputs import Inputs, whole_numbers
 from bayes_epca.data.table import check_dense, matched, some
 from bayes_epca.errors import InputError
 from bayes_epca.io.source import Source
 from bayes_epca.io.writing import write_csv
+from bayes_epca.results import result_of
 
 
 def estimate(kind: Any, k: str, settings: dict[str, Any], job: Job, results: Results) -> None:
@@ -45,21 +47,50 @@ def demo(results: Results) -> None:
 
 
 def transform(model: Path, job: Job, out: Path, force: bool) -> None:
-    estimator = be.load(model)
+    estimator, named = _saved(model)
     # The model says which columns are data, which a few new rows could not show.
     inputs = Inputs(job.file, job.reading, getattr(estimator, "feature_names_in_", ()))
-    keywords, source = inputs.sides(job.sides), inputs.remaining()
+    keywords, source = inputs.sides(job.sides, named), inputs.remaining()
     scores = estimator.transform(source.cells, **keywords)
+    _write(pd.DataFrame(scores, source.rows, estimator.component_labels_), out, force)
+
+
+def predict(model: Path, job: Job, kind: str | None, prob: float, out: Path, force: bool) -> None:
+    (estimator, named), inputs = _saved(model), Inputs(job.file, job.reading, side=True)
+    result = result_of(estimator)
+    named = named or [name for name, _ in result.encoding.row_design.terms]
+    keywords, cells = inputs.sides(job.sides, named), inputs.some_cells(result.schema.columns)
+    limits = estimator.predict_interval(cells, kind=kind, prob=prob, **keywords) if kind else ()
+    found = np.stack([estimator.predict_mean(cells, **keywords), *limits], axis=2)
+    ends = ("", "_lower", "_upper")[: found.shape[2]]
+    names = [f"{name}{end}" for name in estimator.column_labels_ for end in ends]
+    _write(pd.DataFrame(found.reshape(len(cells), -1), cells.index, names), out, force)
+
+
+def _saved(model: Path) -> tuple[Any, list[str]]:
+    """The estimator, and the covariates that its formulas name."""
+    estimator = be.load(model / "model.npz" if model.is_dir() else model)
+    study = result_of(estimator).encoding.study
+    return estimator, study.columns if study else []
+
+
+def _write(frame: pd.DataFrame, out: Path, force: bool) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(pd.DataFrame(scores, source.rows, estimator.component_labels_), out, force)
+    write_csv(frame, out, force)
     say(f"Wrote {out}.")
 
 
-def rank(job: Job, ranks: str | None, folds: int, max_iter: int | None) -> None:
+def rank(
+    job: Job, ranks: str | None, max_iter: int | None, groups: str | None, **folds: Any
+) -> None:
     tried = whole_numbers([ranks], "--ranks") if ranks else None
-    source, parameters, keywords = prepare(Inputs(job.file, job.reading), job)
+    inputs = Inputs(job.file, job.reading)
+    # The groups may be one of the covariates, which `select_rank` then finds by its name.
+    named = groups in formulas_of(job.model).columns
+    folds["groups"] = groups if named else inputs.one_for_each_row(groups, "--groups")
+    source, parameters, keywords = prepare(inputs, job)
     estimator = be.EPCA(**parameters, **given(max_iter=max_iter))
-    selection = be.select_rank(estimator, source.cells, tried, folds=folds, **keywords)
+    selection = be.select_rank(estimator, source.cells, tried, **folds, **keywords)
     say(selection.table.to_string(float_format="{:.4g}".format))
     say(f"Best rank: {selection.best_rank}")
 

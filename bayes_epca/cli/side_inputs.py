@@ -1,7 +1,7 @@
 """Read a command's table, and the side inputs that go with it."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +45,9 @@ def _codes(texts: Iterable[str] | None) -> dict[str, Any]:
 class Inputs:
     """A table from which side inputs are taken. `remaining` is what is then left to be fitted."""
 
-    def __init__(self, path: Path, reading: Reading, columns: Iterable[str] = ()) -> None:
+    def __init__(
+        self, path: Path, reading: Reading, columns: Iterable[str] = (), side: bool = False
+    ) -> None:
         given = dataclasses.asdict(reading)
         given["label"] = False if given.pop("no_label") else reading.label
         for name in ("columns", "drop", "missing", "row_field", "column_field"):
@@ -53,7 +55,7 @@ class Inputs:
         given["columns"] = given["columns"] or list(columns)
         given["skip_lines"] = whole_numbers(reading.skip_lines, "--skip-lines")
         given["codes"] = _codes(reading.codes)
-        self._options = Options(**given)
+        self._options = Options(**given, side=side)
         self._path, self._source = path, read_source(path, self._options)
         self._taken: list[str] = []
 
@@ -63,11 +65,16 @@ class Inputs:
         say(f"Read {self._path}: {source.describe()}")
         return source
 
-    def sides(self, sides: SideInputs) -> dict[str, Any]:
-        """The keywords that the estimators take, for the options that were given."""
+    def sides(self, sides: SideInputs, named: Sequence[str] = ()) -> dict[str, Any]:
+        """The keywords that the estimators take, for the options that were given.
+
+        Covariates that the model has `named` are taken from the table, if no others are given.
+        """
         found: dict[str, Any] = {}
         if sides.row_covariates:
             found["row_covariates"] = self.for_rows(sides.row_covariates, "--row-covariates")
+        elif named:
+            found["row_covariates"] = self._own_columns(list(named))
         if sides.offset:
             found["offset"] = self.for_rows(sides.offset, "--offset").squeeze(axis=1)
         if sides.trials and sides.trials.isdecimal():
@@ -75,6 +82,24 @@ class Inputs:
         elif sides.trials:
             found["trials"] = self.for_rows(sides.trials, "--trials").squeeze(axis=1)
         return found
+
+    def _own_columns(self, names: list[str]) -> pd.DataFrame:
+        known = [*self._source.annotations.columns, *self._source.columns]
+        if absent := [name for name in names if name not in known]:
+            raise InputError(
+                f"The model names {some(absent)}, but {self._path} has no such column. It has: "
+                f"{some(known, 12)}. If they are in another file, give it as --row-covariates."
+            )
+        self._taken += names
+        return _named(self._source, names)
+
+    def some_cells(self, columns: pd.Index) -> pd.DataFrame:
+        """The table with just these columns, and with those that it lacks left empty."""
+        present = [name for name in columns if name in self._source.columns]
+        say(f"Read {self._path}: {len(present):,} of the model's {len(columns):,} columns.")
+        if not present:
+            return pd.DataFrame(np.nan, self._source.rows, columns)
+        return self._source.selected(present).to_frame().reindex(columns=columns)
 
     def one_for_each_row(self, source: str | None, option: str) -> pd.Series | None:
         if source is None:

@@ -10,8 +10,12 @@ from typing import Self
 
 import numpy as np
 
-from bayes_epca._jax import Array, pytree
+from bayes_epca._jax import Array, Frozen, pytree
+from bayes_epca.core.group_centring import GroupCentring
 from bayes_epca.core.problem import Problem
+from bayes_epca.core.residual_lengths import ResidualLengths
+from bayes_epca.linalg import spliced
+from bayes_epca.priors.fixed_effects import LearnedEffects
 from bayes_epca.terms import Pair, Parameters
 
 #: The rate of the sinh transform below, in units of the prior's scale.
@@ -19,7 +23,7 @@ BEND = 0.6
 
 
 @pytree
-class Centring:
+class Centring(Frozen):
     """Each field has an (n, q) array for the rows and a (d, p) one for the columns."""
 
     regressions: Pair  # except this: the pseudo-inverses of the row design and the column design
@@ -28,6 +32,8 @@ class Centring:
     scales: Pair  # the prior's scales at which the shares were found
     #: Under a heavy-tailed prior, a sinh transform with this rate makes the tails light.
     bends: Pair = (None, None)
+    groups: GroupCentring | None = None
+    residuals: ResidualLengths | None = None
 
     @classmethod
     def plain(cls, problem: Problem) -> Self:
@@ -51,7 +57,7 @@ class Centring:
             strict=True,
         ):
             targets.append(np.mean(coef - share * mean + (1 - share) * overlap, axis=0))
-            scales.append(np.mean(scale + 0 * coef, axis=0))
+            scales.append(np.median(scale + 0 * coef, axis=0))
         heavy, bend = problem.priors.fixed_effects.heavy, None
         if heavy.any():
             usual = scales[1] / problem.priors.fixed_effects.loading_units[:, None]
@@ -83,7 +89,60 @@ class Centring:
             maps.append((centre, units * growth**0.5))
         return maps
 
-    def coefficients(
+    def _tree_map(self, problem: Problem, params: Parameters, hyper: Array) -> Pair:
+        """The centres and widths of the tree's effects, with the coefficients integrated out."""
+        effects = problem.priors.fixed_effects
+        assert isinstance(effects, LearnedEffects) and effects.explained is not None
+        (prior, at, span), units = effects.explained, effects.units[:, None]
+        own, overlap = hyper[..., span], self._overlaps(problem, params)[1][..., at]
+        share, target, usual = (x[1][:, at] for x in (self.shares, self.targets, self.scales))
+        variance = prior.variances(own)[..., None, :, 0] @ prior.members.T
+        spread = share * (usual / units) ** 2 + (1 - share) * variance
+        known = overlap / units + prior.mean(own) + prior.by_traits(own)
+        scales = prior.tree_scales(own)
+        precision = 1 + scales**2 * (prior.tree.T**2 @ ((1 - share) / spread))
+        pull = scales * (prior.tree.T @ ((target / units - (1 - share) * known) / spread))
+        return pull / precision, precision**-0.5
+
+    def actual(
+        self, problem: Problem, moved: Parameters, hyper: Array, group_coef: Array
+    ) -> tuple[Parameters, Array, Array, Array]:
+        """From the sampler's coordinates to what they stand for, with the log of the Jacobian."""
+        xp, jacobian = moved.scores.__array_namespace__(), 0.0
+        if (explained := problem.priors.fixed_effects.explained) and explained.prior.has_tree:
+            (centre, width), span = (
+                self._tree_map(problem, moved, hyper),
+                explained.span("standard"),
+            )
+            hyper = spliced(hyper, span, centre + width * hyper[..., span].reshape(width.shape))
+            jacobian += xp.log(width).sum()
+        params, of_coefficients = self._coefficients(problem, moved, hyper)
+        if self.groups is not None:
+            span = problem.priors.spans[1]
+            own, group_coef, more = self.groups.actual(
+                problem, params, hyper[..., span], group_coef
+            )
+            hyper, jacobian = spliced(hyper, span, own), jacobian + more
+        return params, hyper, group_coef, jacobian + of_coefficients
+
+    def coordinates(
+        self, problem: Problem, params: Parameters, hyper: Array, group_coef: Array
+    ) -> tuple[Pair, Array, Array]:
+        """The inverse of `actual`, with the rows' and columns' coefficients first."""
+        coefs = self._coordinates(problem, params, hyper)
+        if self.groups is not None:
+            span = problem.priors.spans[1]
+            own, group_coef = self.groups.coordinates(problem, params, hyper[..., span], group_coef)
+            hyper = spliced(hyper, span, own)
+        if (explained := problem.priors.fixed_effects.explained) and explained.prior.has_tree:
+            (centre, width), span = (
+                self._tree_map(problem, params, hyper),
+                explained.span("standard"),
+            )
+            hyper = spliced(hyper, span, (hyper[..., span].reshape(width.shape) - centre) / width)
+        return coefs, hyper, group_coef
+
+    def _coefficients(
         self, problem: Problem, moved: Parameters, hyper: Array
     ) -> tuple[Parameters, Array]:
         """From the sampler's coordinates to coefficients, with the log of the Jacobian."""
@@ -96,8 +155,8 @@ class Centring:
             jacobian += xp.log(width).sum()
         return Parameters(moved.scores, moved.loadings, coefs[1].mT, coefs[0]), jacobian
 
-    def coordinates(self, problem: Problem, params: Parameters, hyper: Array) -> Pair:
-        """The inverse of `coefficients`."""
+    def _coordinates(self, problem: Problem, params: Parameters, hyper: Array) -> Pair:
+        """The inverse of `_coefficients`."""
         found, maps = [], self._maps(problem, params, hyper)
         for (centre, width), coef, bend in zip(maps, params.coefs, self.bends, strict=True):
             z = (coef - centre) / width

@@ -58,7 +58,12 @@ def effective_core(core: Array, strong: Array) -> Array:
 
 
 def log_measure(
-    problem: Problem, rows: Array, columns: Array, core: Array, form: Parameterisation | None
+    problem: Problem,
+    rows: Array,
+    columns: Array,
+    core: Array,
+    form: Parameterisation | None,
+    hyper: Array = None,
 ) -> Array:
     """The log density of the measure at row factor (n, k), column factor (d, k) and core."""
     bases, null = design_bases(problem) if form is None else form.bases, problem.null_space
@@ -72,6 +77,12 @@ def log_measure(
     powers = jnp.sum(1 - strong) - strong * (short.size - k)
     density = k * long.log_lengths.sum() + powers @ short.log_lengths
     density += long.radial().sum() + (1 - strong) @ short.radial() + long.chance() + short.chance()
+    if (prior := problem.priors.scores) and (design := problem.terms.scores):
+        # The prior of explained scores takes the place of the one that the rows' factor has above.
+        density += prior.log_density(
+            design, problem.row_weight, rows, hyper[problem.priors.spans[2]]
+        )
+        density += (sides[0].size - k) * sides[0].log_lengths.sum() - sides[0].chance()
     if form is None:
         return density
     unused = jnp.sum(strong[:, None] * core**2)

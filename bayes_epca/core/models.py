@@ -15,6 +15,8 @@ from bayes_epca.core.passes import total
 from bayes_epca.core.problem import Dispersions, Problem
 from bayes_epca.families import Likelihood
 from bayes_epca.priors import components
+from bayes_epca.priors.fixed_effects import FlatEffects
+from bayes_epca.priors.scores import log_hyperprior
 from bayes_epca.terms import Parameters, Terms
 
 #: NumPyro keeps its effect handlers on one global stack, so only one thread may trace at a time.
@@ -26,8 +28,9 @@ MEASURE_SITES = ("epca_measure", "epca_flat_effects")
 def map_model(problem: Problem) -> None:
     """The model for SVI with `AutoDelta`: its mode is the point estimate.
 
-    Dispersions and learned scales stay at the problem's values. With a numeric ε every parameter
-    is flat, and the mode is the EPCA solution. That model is improper, so do not sample it.
+    Dispersions, learned scales and groups' effects stay at the problem's values. With a numeric ε
+    every parameter is flat, and the mode is the EPCA solution. That model is improper, so do not
+    sample it.
     """
     problem = jax.tree.map(jnp.asarray, problem)
     (n, d), k = problem.shape, problem.n_components
@@ -51,21 +54,27 @@ def model(problem: Problem, form: measure.Parameterisation | None = None) -> Non
         problem = problem.copied()
         others = flat("row_coef_of_copies", (problem.shape[0] - n, row_coef.shape[1]))
         row_coef = jnp.concatenate([row_coef, others])
-    scores, loadings, columns = _on_frames(problem, form)
+    priors, context = problem.priors, problem.context
+    hyper, group_coef = flat("hyperparameters", priors.many.shape), sample_groups(problem)
+    scores, loadings, columns = _on_frames(problem, form, hyper)
     numpyro.deterministic("scores", scores[:n])
     numpyro.deterministic("loadings", loadings)
     params = Parameters(scores, loadings, column_coef, row_coef)
-    priors, context = problem.priors, problem.context
-    hyper = flat("hyperparameters", priors.fixed_effects.hyper.shape)
     if form is not None:
-        params, jacobian = form.centring.coefficients(problem, params, hyper)
+        params, hyper, group_coef, jacobian = form.centring.actual(
+            problem, params, hyper, group_coef
+        )
         numpyro.factor("centring", jacobian)
     if priors.learned:
         size = components.log_size(priors.grams(context, params), priors.sizes(context))
         numpyro.factor("size", size)
-    dispersions = _complete(problem, params, hyper, columns, form)
+    if priors.scores and problem.terms.scores:
+        density = log_hyperprior(problem.terms.scores, hyper[priors.spans[2]])
+        numpyro.factor("score_scales", density)
+    dispersions = _complete(problem, params, hyper, group_coef, columns, form)
     if problem.copies is not None and problem.copies.fractional:
-        numpyro.factor("weights", weights.log_fractions(problem, params, dispersions, hyper))
+        density = weights.log_fractions(problem.at_groups(group_coef), params, dispersions, hyper)
+        numpyro.factor("weights", density)
 
 
 @precise
@@ -80,23 +89,30 @@ def low_rank(n: int, d: int, k: int) -> tuple[Array, Array]:
 def observe(problem: Problem, scores: Array, loadings: Array) -> None:
     """Everything in `model` but the prior on scores (n, k) and loadings (k, d), which you give.
 
-    It adds the intercepts and other fixed effects, the dispersions, the cells and the conjugate
-    prior. The priors of the fixed effects keep the scales that `prepare` learned.
+    It adds the intercepts, coefficients and groups' effects, the dispersions, the cells and the
+    conjugate prior. The priors of those effects keep the scales that `prepare` learned.
     """
     problem = jax.tree.map(jnp.asarray, problem)
     params = Parameters(scores, loadings, *sample_fixed_effects(problem))
-    _complete(problem, params, problem.priors.fixed_effects.hyper, loadings.T[:, :0], None)
+    hyper = jnp.concatenate(
+        [x.hyper for x in (problem.priors.fixed_effects, problem.priors.groups) if x]
+    )
+    _complete(problem, params, hyper, sample_groups(problem), loadings.T[:, :0], None)
 
 
 def _on_frames(
-    problem: Problem, form: measure.Parameterisation | None
+    problem: Problem, form: measure.Parameterisation | None, hyper: Array = None
 ) -> tuple[Array, Array, Array]:
     """Scores, loadings, and the column factor that the loadings are built from."""
     (n, d), k = problem.shape, problem.n_components
     rows, columns = flat("row_factor", (n, k)), flat("column_factor", (d, k))
     core = flat("core", (k, k))
+    if form is not None and form.centring.residuals is not None:
+        rows, jacobian = form.centring.residuals.actual(rows)
+        numpyro.factor("residual_lengths", jacobian)
     if k:
-        numpyro.factor(MEASURE_SITES[0], measure.log_measure(problem, rows, columns, core, form))
+        density = measure.log_measure(problem, rows, columns, core, form, hyper)
+        numpyro.factor(MEASURE_SITES[0], density)
     if form is not None:
         core = measure.effective_core(core, form.strong)
     return *measure.assemble(problem, rows, columns, core), columns
@@ -106,17 +122,23 @@ def _complete(
     problem: Problem,
     params: Parameters,
     hyper: Array,
+    group_coef: Array,
     columns: Array,
     form: measure.Parameterisation | None,
 ) -> Dispersions:
-    """Add the fixed effects' prior, the objective, and the dispersions, which it returns."""
+    """Add the effects' priors, the objective, and the dispersions, which it returns."""
     density = problem.priors.fixed_effects.log_density(problem.context, params, hyper)
-    numpyro.factor("effects_prior" if problem.priors.learned else MEASURE_SITES[1], density)
+    is_flat = isinstance(problem.priors.fixed_effects, FlatEffects)
+    numpyro.factor(MEASURE_SITES[1] if is_flat else "effects_prior", density)
+    if groups := problem.priors.groups:
+        numpyro.factor(
+            "groups_prior", groups.log_density(group_coef, hyper[problem.priors.spans[1]])
+        )
     if problem.null_space.size:
         constraint = measure.log_softmax_constraint(problem, columns, params.column_coef, form)
         numpyro.factor("softmax_constraint", constraint)
     dispersions = sample_dispersions(problem)
-    add_objective(problem, params, dispersions)
+    add_objective(problem, params, dispersions, group_coef)
     return dispersions
 
 
@@ -133,6 +155,11 @@ def sample_fixed_effects(problem: Problem) -> tuple[Array, Array]:
     return flat("column_coef", null.column_coef.shape), flat("row_coef", null.row_coef.shape)
 
 
+def sample_groups(problem: Problem) -> Array:
+    """`group_coef` (L, d), or None if the rows have no groups."""
+    return problem.priors.groups and flat("group_coef", problem.priors.groups.coef.shape)
+
+
 def sample_dispersions(problem: Problem) -> Dispersions:
     """Each block's unconstrained dispersion under its hyperprior, or None if it has none."""
     sites: list[Array] = []
@@ -147,7 +174,10 @@ def sample_dispersions(problem: Problem) -> Dispersions:
 
 @precise
 def add_objective(
-    problem: Problem, params: Parameters, dispersions: Dispersions | None = None
+    problem: Problem,
+    params: Parameters,
+    dispersions: Dispersions | None = None,
+    group_coef: Array = None,
 ) -> None:
     """Add the likelihood and the conjugate prior: together, minus the EPCA objective.
 
@@ -155,9 +185,9 @@ def add_objective(
     `conjugate_prior`. A fused problem adds both as the one factor `objective`.
     """
     if problem.fused:
-        numpyro.factor("objective", -objective(problem, params, dispersions))
+        numpyro.factor("objective", -objective(problem, params, dispersions, group_coef))
         return
-    prior = 0.0
+    problem, prior = problem.at_groups(group_coef), 0.0
     for index, (block, eta) in enumerate(problem.predictors(*params.sides(problem.terms))):
         weight = block.weigh(problem.row_weight[:, None])
         cells = Cells(family_at(block, dispersions and dispersions[index]), eta, weight)

@@ -14,7 +14,7 @@ from bayes_epca.core.problem import Dispersions, Problem
 from bayes_epca.families import Likelihood
 from bayes_epca.families.special import slopes
 from bayes_epca.linalg import weighted_grams
-from bayes_epca.terms import Parameters
+from bayes_epca.terms import Pair, Parameters
 
 
 def family_at(block: Block, unconstrained: Array) -> Likelihood:
@@ -77,38 +77,43 @@ def row_newton(problem: Problem, own: Array, right: Array) -> tuple[Array, Array
 
 
 def objective(
-    problem: Problem, params: Parameters, dispersions: Dispersions | None = None
+    problem: Problem,
+    params: Parameters,
+    dispersions: Dispersions | None = None,
+    group_coef: Array = None,
 ) -> Array:
-    """The objective up to a constant. Its value and gradient take one pass over the table."""
-    cells = _fused(problem, *params.sides(problem.terms), dispersions)
+    """The objective up to a constant. Its value and gradient take one pass over the table.
+
+    Dispersions and groups' effects that are not given stay at the problem's values.
+    """
+    cells = _fused(problem, *params.sides(problem.terms), (dispersions, group_coef))
     return cells + counted_values_loss(problem, dispersions) if dispersions else cells
 
 
-def _chunk_loss(
-    left: Array, right: Array, dispersions: Dispersions | None, chunk: Problem
-) -> Array:
-    return row_losses(chunk, left, right, dispersions) @ chunk.row_weight
+def _chunk_loss(left: Array, right: Array, others: Pair, chunk: Problem) -> Array:
+    dispersions, group_coef = others
+    return row_losses(chunk.at_groups(group_coef), left, right, dispersions) @ chunk.row_weight
 
 
 @jax.custom_jvp
-def _fused(problem: Problem, left: Array, right: Array, dispersions: Dispersions | None) -> Array:
-    if poisson_kernel.applies(problem):
+def _fused(problem: Problem, left: Array, right: Array, others: Pair) -> Array:
+    if poisson_kernel.applies(problem) and others[1] is None:
         return poisson_kernel.value_and_slopes(problem, left, right)[0]
     return row_pass(
-        lambda chunk, rows: ((), _chunk_loss(rows, right, dispersions, chunk)), problem, left
+        lambda chunk, rows: ((), _chunk_loss(rows, right, others, chunk)), problem, left
     )[1]
 
 
 def _fused_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-    problem, left, right, dispersions = primals
+    problem, left, right, others = primals
     if not all(isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(tangents[0])):
         raise TypeError("The fused objective has no derivative with respect to its data.")
 
     def visit(chunk: Problem, rows: Array) -> tuple[Array, Any]:
-        value, slopes = jax.value_and_grad(_chunk_loss, (0, 1, 2))(rows, right, dispersions, chunk)
+        value, slopes = jax.value_and_grad(_chunk_loss, (0, 1, 2))(rows, right, others, chunk)
         return slopes[0], (value, slopes[1:])
 
-    if poisson_kernel.applies(problem):
+    if poisson_kernel.applies(problem) and others[1] is None:
         value, left_slope, *other_slopes = poisson_kernel.value_and_slopes(problem, left, right)
     else:
         left_slope, (value, other_slopes) = row_pass(visit, problem, left)

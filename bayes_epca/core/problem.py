@@ -170,7 +170,7 @@ class Problem(Frozen):
 
     @property
     def is_pca(self) -> bool:
-        return self.has_common_scale and self.blocks[0].complete
+        return self.has_common_scale and self.blocks[0].complete and not self.terms.structured
 
     def at_dispersions(self, dispersions: Dispersions) -> Self:
         pairs = zip(self.blocks, dispersions, strict=True)
@@ -190,10 +190,16 @@ class Problem(Frozen):
 
     @property
     def sampled_shapes(self) -> tuple[tuple[int, ...], ...]:
-        """The shapes of what NUTS samples: rows, columns, core, hyperparameters and dispersions."""
+        """The shapes of what NUTS samples.
+
+        They are the rows, the columns, the core, the few hyperparameters, each dispersion, the many
+        hyperparameters, and the groups' effects.
+        """
         (n, p), (d, q), k = self.row_design.shape, self.column_design.shape, self.n_components
         dispersions = ((0, 0) if u is None else u.shape for u in self.dispersions)
-        return (k + q, n), (k + p, d), (k, k), self.priors.fixed_effects.hyper.shape, *dispersions
+        few, many = ((int(x.sum()),) for x in (~self.priors.many, self.priors.many))
+        levels = sum(self.terms.groups.sizes) if self.terms.groups else 0
+        return (k + q, n), (k + p, d), (k, k), few, *dispersions, many, (levels, d)
 
     def padded(self, params: Parameters) -> Parameters:
         """Give a null model components of zeros, so that it can reuse this rank's programs."""
@@ -244,8 +250,22 @@ class Problem(Frozen):
         for block in self.blocks:
             dtype = block.x.dtype
             own = right if len(self.blocks) == 1 else right[..., block.columns, :]
-            eta = left.astype(dtype) @ own.astype(dtype).mT
+            eta = self.with_group_effects(block, left.astype(dtype) @ own.astype(dtype).mT)
             yield block, eta if block.offset is None else eta + block.offset
+
+    def at_groups(self, coef: Array) -> Self:
+        """The problem with these effects for its groups. None leaves them as they are."""
+        if coef is None or self.priors.groups is None:
+            return self
+        return self.with_priors(groups=self.priors.groups.replace(coef=coef))
+
+    def with_group_effects(self, block: Block, cells: Array, variances: bool = False) -> Array:
+        """Add to a block's cells the groups' present effects, or the variances of those."""
+        groups, prior = self.terms.groups, self.priors.groups
+        if groups is None or prior is None:
+            return cells
+        groups, values = (groups.squared(), prior.variances) if variances else (groups, prior.coef)
+        return cells + groups.expand(self.block_part(block, values.T).T.astype(block.x.dtype))
 
     def null_predictor(self, block: Block) -> Array:
         """η under the null model, of shape (n, m), or (1, m) if all rows are alike."""

@@ -49,6 +49,13 @@ def log_fractions(
         return mean, (away.T * weight) @ away / weight.sum()
 
     (mean, covariance), every = spread(share), spread(jnp.ones_like(share))[1]
+    unweighted, weighted = (jnp.linalg.slogdet(x)[1] for x in (every, covariance))
+    reweighted = (len(share) * unweighted - share.sum() * weighted) / 2
+    if (explained := problem.priors.scores) and (design := problem.terms.scores):
+        # That prior already counts each copy by its share.
+        own_hyper, reweighted = hyper[problem.priors.spans[2]], 0.0
+        coef, gram = explained.regression(design, share, params.scores - mean, own_hyper)
+        mean, covariance = mean + design.expand(coef), gram / share.sum()
     effects = problem.priors.fixed_effects.row_normal(problem.context, hyper)
     prior = effects.in_basis(problem.terms.columns.basis)
     prior = prior.with_components(jnp.linalg.inv(covariance))
@@ -63,8 +70,7 @@ def log_fractions(
     step, here = _solve(information + prior.precision, slope)
     at_mode, there = _solve(row_newton(at_draw, own - step, right)[2] + prior.precision, slope)
     log_q = here - (there + jnp.sum(slope * at_mode, axis=1)) / 2
-    unweighted, weighted = (jnp.linalg.slogdet(x)[1] for x in (every, covariance))
-    return (1 - share) @ log_q + (len(share) * unweighted - share.sum() * weighted) / 2
+    return (1 - share) @ log_q + reweighted
 
 
 def _solve(matrices: Array, vectors: Array) -> tuple[Array, Array]:

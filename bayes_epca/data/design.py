@@ -22,9 +22,9 @@ MOST_CODES = 30
 COLLINEAR = 0.99
 _DATES, _DURATIONS = ("date", "datetime", "datetime64", "period"), ("timedelta", "timedelta64")
 _ISO_DATE = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?"
-_NEW_LEVEL = (
+NEW_LEVEL = (
     "The fit knows no effect for it. Recode it as one of those, or fit again with some rows that "
-    "have it"
+    "have it. A group term in a formula, such as (1 | batch), can take new levels"
 )
 
 
@@ -44,7 +44,7 @@ class Design:
         ones = np.ones((len(labels), int(self.constant)))
         if covariates is None:
             return ones
-        coded = self._code(_table(covariates, labels, named, what), what)
+        coded = self._code(covariate_table(covariates, labels, named, what), what)
         return np.hstack([ones, coded[list(self.kept)].to_numpy(dtype=float)])
 
     def spans(self) -> Iterator[tuple[str, tuple[Any, ...] | None, int]]:
@@ -68,7 +68,7 @@ class Design:
             if self.constant:
                 change[0, at] = -share @ matrix[:, at]
             if own is None:
-                change[:, start] = _standard_slope(
+                change[:, start] = standard_slope(
                     matrix, change[:, : start + 1], share, self.constant
                 )
             elif width < len(own):
@@ -87,15 +87,15 @@ class Design:
         for name, own in self.terms:
             at = table.columns.get_loc(name)
             if own is None:
-                parts.append(pd.DataFrame({str(name): _quantity(table, at)}))
+                parts.append(pd.DataFrame({str(name): quantity(table, at)}))
             else:
-                codes = levels.codes(table, at, own, _NEW_LEVEL).astype(int)
+                codes = levels.codes(table, at, own, NEW_LEVEL).astype(int)
                 coded = pd.Categorical.from_codes(codes, own)
                 parts.append(pd.get_dummies(coded, str(name), "=", drop_first=self.constant))
         return pd.concat(parts, axis=1)
 
 
-def _standard_slope(
+def standard_slope(
     matrix: np.ndarray, change: np.ndarray, share: np.ndarray, centred: bool
 ) -> np.ndarray:
     """The combination of the matrix's columns that is the last of `change`, made standard."""
@@ -124,9 +124,16 @@ def infer_design(
 ) -> Design:
     if covariates is None:
         return Design(constant)
-    table = _table(covariates, labels, named, what)
+    table = covariate_table(covariates, labels, named, what)
     terms = tuple((name, _levels(table, at, what)) for at, name in enumerate(table.columns))
-    coded = Design(constant, terms)._code(table, what)
+    kept = independent(Design(constant, terms)._code(table, what), constant, weight, what)
+    return Design(constant, terms, kept)
+
+
+def independent(
+    coded: pd.DataFrame, constant: bool, weight: np.ndarray, what: str
+) -> tuple[str, ...]:
+    """The labels of the columns that the earlier ones do not already span."""
     root = np.sqrt(weight)
     basis, kept = root[:, None][:, : int(constant)] / np.linalg.norm(root), []
     for name, column in coded.items():
@@ -139,10 +146,13 @@ def infer_design(
     if dropped := [name for name in coded.columns if name not in kept]:
         message = f"Dropped from {what}, being redundant: {some(dropped)}."
         warnings.warn(message, ModelWarning, stacklevel=2)
-    return Design(constant, terms, tuple(kept))
+    return tuple(kept)
 
 
-def _table(covariates: Any, labels: pd.Index, named: bool, what: str) -> Table:
+def covariate_table(
+    covariates: Any, labels: pd.Index, named: bool, what: str, used: list[Any] | None = None
+) -> Table:
+    """The covariates in the table's order. If only some are `used`, the others may be anything."""
     covariates = from_polars(covariates) if is_polars(covariates) else covariates
     frame = pd.DataFrame(matched(covariates, labels, named, what)).infer_objects()
     if frame.columns.equals(pd.RangeIndex(frame.shape[1])):
@@ -152,6 +162,14 @@ def _table(covariates: Any, labels: pd.Index, named: bool, what: str) -> Table:
             f"{what} has shape {frame.shape}. It needs {len(labels)} rows, to match the table, and "
             "at least one column, each with its own name."
         )
+    if used is not None:
+        frame = frame.rename(columns=str)
+        if absent := [name for name in used if name not in frame.columns]:
+            raise InputError(
+                f"The model names {some(absent)}, but {what} has no such column. It has: "
+                f"{some(frame.columns, 12)}. In a formula, put a name with spaces in `backticks`."
+            )
+        frame = frame[used]
     table = Table(frame.set_axis(labels), named, True)
     if frame.isna().any(axis=None):
         cell = table.cell(*np.argwhere(frame.isna().to_numpy())[0])
@@ -162,9 +180,7 @@ def _table(covariates: Any, labels: pd.Index, named: bool, what: str) -> Table:
 def _levels(table: Table, position: int, what: str) -> tuple[Any, ...] | None:
     """A factor's levels, or None for a quantity."""
     column = table.frame.iloc[:, position]
-    count = column.nunique()
-    few = count <= min(MOST_CODES, len(column) / 2)
-    if column.dtype.kind in "iu" and few and count > 2:
+    if looks_like_codes(column):
         remedy = either(
             "Convert it with .astype('category') for codes, such as batches, or with "
             ".astype(float) for a slope",
@@ -174,16 +190,34 @@ def _levels(table: Table, position: int, what: str) -> tuple[Any, ...] | None:
             f"{what} column {show(column.name)} holds integers ({some(sorted(column.unique()))}), "
             f"which could be codes or a quantity. {remedy}."
         )
-    kind = pd.api.types.infer_dtype(column)
+    return factor_levels(table, position)
+
+
+def _has_few_values(column: pd.Series) -> bool:
+    return column.nunique() <= min(MOST_CODES, len(column) / 2)
+
+
+def looks_like_codes(column: pd.Series) -> bool:
+    return column.dtype.kind in "iu" and _has_few_values(column) and column.nunique() > 2
+
+
+def factor_levels(table: Table, position: int) -> tuple[Any, ...] | None:
+    """As `_levels`, with whole numbers taken as a quantity."""
+    column = table.frame.iloc[:, position]
+    kind, few = pd.api.types.infer_dtype(column), _has_few_values(column)
     # As text, a few dates that repeat name batches.
     dated = kind == "string" and not few and column.str.fullmatch(_ISO_DATE).all()
     if column.dtype.kind in "fiub" or kind in ("decimal", *_DATES, *_DURATIONS) or dated:
         return None
+    return used_levels(table, position)
+
+
+def used_levels(table: Table, position: int) -> tuple[Any, ...]:
     every = levels.categorical_levels(table, position)
     return tuple(every[at] for at in np.unique(levels.codes(table, position, every)).astype(int))
 
 
-def _quantity(table: Table, position: int) -> np.ndarray:
+def quantity(table: Table, position: int) -> np.ndarray:
     """A covariate as numbers. Times are in days, and dates count from 1970."""
     column, day = table.frame.iloc[:, position], pd.Timedelta(days=1)
     kind = pd.api.types.infer_dtype(column)

@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_epca._jax import optional
 from bayes_epca.core import Block, Problem
 from bayes_epca.data import offsets
 from bayes_epca.data.design import Design, infer_design
-from bayes_epca.data.inputs import side_input
+from bayes_epca.data.inputs import is_anndata, side_input
 from bayes_epca.data.schema import Group, Schema, check_support, infer_schema
 from bayes_epca.data.sparse import SparseTable
 from bayes_epca.data.sparse_blocks import sparse_cells, with_statistics
+from bayes_epca.data.study import Formulas, Study, infer_study
 from bayes_epca.data.table import Table, cell_array, check_dense, matched, some
+from bayes_epca.data.tree import tree_root
 from bayes_epca.errors import InputError
 from bayes_epca.families import Likelihood
 from bayes_epca.terms import Terms
@@ -31,8 +34,13 @@ class RowMetadata:
     trials: Any = None
 
     @classmethod
-    def of(cls, X: Any, given: dict[str, Any]) -> "RowMetadata":
-        """From keywords, with any names of an AnnData's `obs` columns replaced by their values."""
+    def of(cls, X: Any, given: dict[str, Any], formulas: bool = False) -> "RowMetadata":
+        """From keywords, with any names of an AnnData's `obs` columns replaced by their values.
+
+        `formulas` read an AnnData's `obs` if they are given no covariates.
+        """
+        if formulas and is_anndata(X) and given.get("row_covariates") is None:
+            given = given | {"row_covariates": X.obs}
         if unknown := given.keys() - (known := vars(cls()).keys()):
             raise InputError(
                 f"This takes no {some(sorted(unknown))}. The inputs for rows are {some(known)}."
@@ -52,6 +60,7 @@ class Encoding:
     row_sums: tuple[Any, ...]
     #: Whether the table came with an index for its rows.
     named_rows: bool = False
+    study: Study | None = optional()  # if the user named the covariates' terms
 
 
 def weights(table: Table, metadata: RowMetadata) -> tuple[np.ndarray, np.ndarray | None]:
@@ -84,6 +93,8 @@ def encode_table(
     intercept: bool,
     row_effect: bool,
     mu0: Any,
+    formulas: Formulas,
+    column_tree: Any = None,
 ) -> tuple[Encoding, Problem]:
     """The problem at rank 0 and ε = 0, before its null model is fitted."""
     row_weight, cell_weight = weights(table, metadata)
@@ -101,9 +112,15 @@ def encode_table(
     row_effect = row_effect and not all(block.family.width > 1 for block in blocks)
     rows = (table.rows, table.named_rows, option("row_covariates"))
     columns = (table.columns, table.named_columns, option("column_covariates"))
-    by_row = infer_design(metadata.row_covariates, *rows, intercept, row_weight)
+    study, groups, of_scores = None, None, None
+    if formulas:
+        found = infer_study(formulas, metadata.row_covariates, table, intercept, row_weight)
+        study, of_rows, groups, of_scores = found
+        by_row: Design = study.rows
+    else:
+        by_row = infer_design(metadata.row_covariates, *rows, intercept, row_weight)
+        of_rows = by_row.regressors(by_row.matrix(metadata.row_covariates, *rows), row_weight)
     by_column = infer_design(column_covariates, *columns, row_effect, np.ones(len(table.columns)))
-    row_design = by_row.matrix(metadata.row_covariates, *rows)
     column_design = by_column.matrix(column_covariates, *columns)[source]
     together = np.hstack([column_design, null])
     if column_design.size and null.size and np.linalg.matrix_rank(together) < together.shape[1]:
@@ -112,13 +129,21 @@ def encode_table(
             f"has no effect. Drop it from {option('column_covariates')}."
         )
     of_columns = by_column.regressors(column_design, np.ones(len(source)))
-    terms = Terms(by_row.regressors(row_design, row_weight), of_columns, null)
+    if column_tree is not None and not of_rows.widths:
+        raise InputError(
+            f"{option('column_tree')} makes related columns' coefficients alike, but the model has "
+            f"no coefficients. Give {option('row_covariates')}, and name some in any {option('formula')}."
+        )
+    tree = None if column_tree is None else tree_root(column_tree, *columns[:2])[source]
+    terms = Terms(of_rows, of_columns, null, groups=groups, scores=of_scores, tree=tree)
     problem = Problem.blank(tuple(blocks), row_weight, terms)
     row_sums = tuple(
         table.row_sums(group.sources)[:, None] if group.family.total else None
         for group in schema.groups
     )
-    return Encoding(schema, table.rows, by_row, by_column, row_sums, table.named_rows), problem
+    return Encoding(
+        schema, table.rows, by_row, by_column, row_sums, table.named_rows, study
+    ), problem
 
 
 def encode_new_rows(
@@ -127,8 +152,13 @@ def encode_new_rows(
     table: Table,
     metadata: RowMetadata,
     same_rows: bool = False,
+    rows: np.ndarray | None = None,
 ) -> Problem:
-    """A fitted problem with its rows replaced. Their effects in the null model are still 0."""
+    """A fitted problem with its rows replaced. Their effects in the null model are still 0.
+
+    The table may have the fit's `same_rows` with other cells. Given the positions of some `rows`,
+    it has the fit's rows too, and just those are taken as new.
+    """
     old = fitted.blocks[0].offset
     if metadata.offset is not None and old is None:
         raise InputError("The fit had no offset, so new rows cannot have one.")
@@ -138,16 +168,28 @@ def encode_new_rows(
     blocks = []
     for group, block in zip(encoding.schema.groups, fitted.blocks, strict=True):
         family = block.family
-        family = family if same_rows else _with_trials(family, group, table, metadata.trials)
+        family = (
+            family
+            if same_rows or rows is not None
+            else _with_trials(family, group, table, metadata.trials)
+        )
         new = _block(encoding.schema, group, family, table, metadata, cell_weight)
         offset = block.offset if metadata.offset is None else new.offset
         new = block.replace(family=new.family, x=new.x, weight=new.weight, summary=None)
         new = new.replace(offset=offset)
         blocks.append(with_statistics(new, row_weight) if same_rows else new)
-    n, rows = len(table.rows), (table.rows, table.named_rows, option("row_covariates"))
-    terms = fitted.terms.with_rows(encoding.row_design.matrix(metadata.row_covariates, *rows))
-    priors = fitted.priors.map_rows(lambda array: np.zeros((n, *array.shape[1:])))
-    return Problem(tuple(blocks), row_weight, terms, priors).with_priors(ceilings=())
+    n, labels = len(table.rows), (table.rows, table.named_rows, option("row_covariates"))
+    if same_rows:
+        terms = fitted.terms
+    elif encoding.study is not None:
+        terms = encoding.study.of_new_rows(fitted, metadata.row_covariates, table)
+    else:
+        terms = fitted.terms.with_rows(encoding.row_design.matrix(metadata.row_covariates, *labels))
+    problem = Problem(tuple(blocks), row_weight, terms, fitted.priors.for_new_rows(n, terms.groups))
+    if rows is None:
+        return problem
+    check_dense((len(rows), problem.shape[1]), "A fold of the rows", "Use more folds")
+    return problem.take_rows(rows)
 
 
 def _pass_own(what: str, keyword: str) -> str:

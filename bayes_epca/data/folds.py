@@ -1,4 +1,4 @@
-"""A table with folds of its cells hidden, for cross-validation."""
+"""Folds of a table's cells or rows, for cross-validation."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ import numpy as np
 from bayes_epca.core.sparse_cells import Fold
 from bayes_epca.data.sparse import SparseTable
 from bayes_epca.data.table import Table
+from bayes_epca.errors import InputError
 
 
 def hide(table: Table, hidden: np.ndarray) -> Table:
@@ -27,6 +28,14 @@ def cell_folds(table: Table, folds: int, rng: np.random.Generator) -> Iterator[T
     dealt = (np.arange(n)[:, None] + np.arange(d)) % folds
     fold_of = rng.permuted(dealt.astype(np.int8), axis=1)
     return (hide(table, fold_of == fold) for fold in range(folds))
+
+
+def row_folds(groups: np.ndarray, folds: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """The rows of each random fold of the groups, which are numbered from 0."""
+    if (count := groups.max() + 1) < 2:
+        raise InputError("All the rows are in one group, so none can be held out.")
+    fold_of = rng.permutation(count)[groups] % folds
+    return [np.flatnonzero(fold_of == fold) for fold in range(min(folds, count))]
 
 
 def column_folds(table: Table, folds: int) -> Iterator[Table]:

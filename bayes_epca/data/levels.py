@@ -14,7 +14,7 @@ MOST_LEVELS = {"ordinal": 101, "categorical": 500}
 GAP = 3
 
 
-def _plain(values: Any) -> tuple[Any, ...]:
+def plain(values: Any) -> tuple[Any, ...]:
     """Python scalars, with whole floats as integers, so that levels print and save cleanly."""
     scalars = (value.item() if isinstance(value, np.generic) else value for value in values)
     return tuple(int(v) if isinstance(v, float) and v.is_integer() else v for v in scalars)
@@ -31,7 +31,7 @@ def _ordinal_levels() -> str:
 
 
 def checked(levels: Any, kind: str, column: Any) -> tuple[Any, ...]:
-    levels = _plain(levels)
+    levels = plain(levels)
     if len(set(levels)) < len(levels) or not 2 <= len(levels) <= MOST_LEVELS[kind]:
         raise InputError(
             f"Column {show(column)} has {len(levels)} level(s) ({some(levels)}), but the {kind} "
@@ -44,8 +44,8 @@ def checked(levels: Any, kind: str, column: Any) -> tuple[Any, ...]:
 def categorical_levels(table: Table, position: int) -> tuple[Any, ...]:
     column = table.frame.iloc[:, position]
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return _plain(column.cat.categories)
-    seen = _plain(_cells(table, position).dropna().unique())
+        return plain(column.cat.categories)
+    seen = plain(_cells(table, position).dropna().unique())
     return tuple(sorted(seen, key=lambda value: (isinstance(value, str), value)))
 
 
@@ -53,7 +53,7 @@ def stated_order(table: Table, position: int) -> tuple[Any, ...] | None:
     """An ordered Categorical's levels. Other text has no order, and is refused."""
     column = table.frame.iloc[:, position]
     if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
-        return _plain(column.cat.categories)
+        return plain(column.cat.categories)
     cells = _cells(table, position).dropna()
     if pd.to_numeric(cells, errors="coerce").isna().any():
         raise InputError(
@@ -96,8 +96,8 @@ def codes(table: Table, position: int, levels: tuple[Any, ...], remedy: str = ""
     lookup |= {level: at for at, level in enumerate(levels)}
     seen = cells.dropna().unique()
     found = {
-        v: lookup.get(v, lookup.get(str(plain)))
-        for v, plain in zip(seen, _plain(seen), strict=True)
+        v: lookup.get(v, lookup.get(str(scalar)))
+        for v, scalar in zip(seen, plain(seen), strict=True)
     }
     for value, at in found.items():
         if at is None:

@@ -27,6 +27,11 @@ class Metric:
         """The problem in the coordinates where both metrics are the identity."""
         (block, *_), n = problem.blocks, problem.shape[0]
         weighted = self.rows is not None and np.any(problem.row_weight != 1)
+        if problem.terms.structured:
+            raise InputError(
+                "A metric mixes the rows or columns, so it cannot go with groups, a score_formula, a "
+                "score_prior or a column_tree. Leave one of them out."
+            )
         if problem.sparse:
             return self.whiten(densified(problem, "A table under a metric"), refit_scale)
         if not problem.is_pca or block.mu0 is not None or weighted:

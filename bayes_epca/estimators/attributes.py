@@ -9,7 +9,7 @@ from bayes_epca._jax import T
 from bayes_epca.core import Problem
 from bayes_epca.data.encoding import densified
 from bayes_epca.inference.start.separation import with_separation
-from bayes_epca.results import HasResult, Result, estimates
+from bayes_epca.results import HasResult, Result, effects, estimates
 
 
 class costly(property):
@@ -39,6 +39,14 @@ class FittedAttributes(HasResult):
     row_effects_ = attribute(estimates.row_effects)
     coef_ = attribute(estimates.coef)
     trait_coef_ = attribute(estimates.trait_coef)
+    score_coef_ = attribute(
+        effects.estimate("score_coef"), "Each covariate's effect on each component."
+    )
+    group_coef_ = attribute(effects.estimate("group_coef"), "Each group's effect on each column.")
+    fourth_corner_ = attribute(
+        effects.estimate("fourth_corner"), "How each trait changes each coefficient.", costly
+    )
+    phylogenetic_signal_ = attribute(effects.phylogenetic_signal)
     dispersion_ = attribute(estimates.dispersion)
 
     deviance_ = attribute(lambda x: float(x.deviances[1]), "The deviance of the observed cells.")

@@ -16,14 +16,24 @@ from bayes_epca.core import Problem
 from bayes_epca.data.encoding import Encoding, RowMetadata, encode_table
 from bayes_epca.data.inputs import as_table, side_input
 from bayes_epca.data.metric import Metric, checked_metric
-from bayes_epca.data.table import Table
+from bayes_epca.data.study import Formulas
+from bayes_epca.data.table import Table, some
 from bayes_epca.errors import ConvergenceWarning, InputError, ModelWarning
 from bayes_epca.estimators.attributes import FittedAttributes
 from bayes_epca.estimators.fitting.prepare import ModelOptions, model_argument
 from bayes_epca.estimators.validation import guards, hints
 from bayes_epca.estimators.validation.settings import checked_epsilon
+from bayes_epca.priors.smooth import Smooth
 from bayes_epca.report import text
-from bayes_epca.results import Result, annotation, correlation, prediction, rotation
+from bayes_epca.results import (
+    Result,
+    annotation,
+    correlation,
+    effects,
+    partition,
+    prediction,
+    rotation,
+)
 from bayes_epca.results.cellwise import mean_cells
 from bayes_epca.storage import models
 from bayes_epca.storage.checkpoint import Checkpoint, fixed_settings
@@ -34,6 +44,9 @@ _ROW_INPUTS = ("offset", "row_covariates", "cell_weight", "layer")
 class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
     n_components: int | float | str
     family: Any
+    formula: str | None
+    score_formula: str | None
+    score_prior: Smooth | None
     epsilon: float | str
     mu0: Any
     fit_intercept: bool
@@ -62,6 +75,7 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         cell_weight: Any = None,
         row_metric: Any = None,
         column_metric: Any = None,
+        column_tree: Any = None,
         layer: str | None = None,
         checkpoint: str | Path | None = None,
     ) -> Self:
@@ -71,6 +85,8 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         `offset` is on the link scale: a 1-D one is per row, and any other broadcasts to X.
         Covariates are arrays or DataFrames with one line for each row, or for each column, of X.
         The metrics, positive-definite matrices, give generalised PCA of a Gaussian table.
+        `column_tree`, a Newick file or a correlation matrix, makes related columns' coefficients
+        alike.
         pandas inputs are matched to X by label if X has labels, and otherwise by position. For an
         AnnData, `layer` replaces its X, and may be "raw". Side inputs may then name columns of its
         `obs`, or `var` for the column covariates.
@@ -78,8 +94,8 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         The run keeps its state in the file `checkpoint`, and resumes from it if it exists.
         """
         table, _, encoding, problem = self._encode(
-            X, column_covariates, layer, sample_weight=sample_weight, cell_weight=cell_weight,
-            offset=offset, row_covariates=row_covariates,
+            X, column_covariates, layer, column_tree, sample_weight=sample_weight,
+            cell_weight=cell_weight, offset=offset, row_covariates=row_covariates,
         )  # fmt: skip
         metric, options = checked_metric(table, row_metric, column_metric), self._options()
         outliers = hints.about_outliers(problem, encoding, table)
@@ -124,10 +140,11 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         layer: str | None = None,
         return_row_effects: bool = False,
     ) -> Any:
-        """The scores of new rows, of shape (n, k). Each row is fitted alone, at fixed loadings.
+        """The scores of new rows, of shape (n, k). They are fitted at fixed loadings.
 
-        The rows need their own offsets, covariates and trials if the fit had them. With
-        `return_row_effects`, the result is (scores, row effects).
+        Each row is fitted alone, but rows that share a new level of a group term also estimate its
+        effect together. The rows need their own offsets, covariates and trials if the fit had them.
+        With `return_row_effects`, the result is (scores, row effects).
         """
         sides = {"offset": offset, "row_covariates": row_covariates, "trials": trials}
         new = self._new_rows(X, layer, cell_weight=cell_weight, **sides)
@@ -152,6 +169,40 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         metadata = RowMetadata(offset=offset, row_covariates=row_covariates, trials=trials)
         return prediction.means_of_scores(self._result, X, row_effects, metadata)
 
+    def predict_mean(self, X: Any = None, **sides: Any) -> np.ndarray:
+        """The (n, d) means of new rows, from their covariates and any cells of X that are observed.
+
+        It averages over what is unknown about each row, and about any new group. It takes
+        `transform`'s keywords, such as `row_covariates` and `offset`.
+        """
+        return prediction.predicted_means(self._result, *self._rows_to_predict(X, sides))
+
+    def predict_interval(
+        self, X: Any = None, *, kind: str = "mean", prob: float = 0.9, **sides: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Lower and upper limits for the "mean" of each cell of new rows, or its "predictive" value.
+
+        The rows are given as for `predict_mean`. `EPCA` takes its loadings and coefficients as known.
+        """
+        new = self._rows_to_predict(X, sides)
+        lower, upper = prediction.predicted_interval(self._result, *new, kind, prob)
+        return lower, upper
+
+    def variance_partition(self, *, overall: bool = False, noise: bool = False) -> Any:
+        """Each term's share of each column's variance on the link scale. Each line sums to 1.
+
+        `overall` gives the mean over the columns. `noise` adds a column's own noise as a term.
+        """
+        shares = partition.variance_partition(self._result, noise)
+        return shares.mean() if overall else shares
+
+    def covariate_correlation(self, columns: Any = None) -> pd.DataFrame:
+        """The correlation between columns' responses to the covariates, on the link scale.
+
+        `columns` are positions. A posterior gives its mean.
+        """
+        return correlation.covariate_correlation(self._result, columns)
+
     def fitted(self, kind: str = "mean", *, rows: Any = None, columns: Any = None) -> np.ndarray:
         """Each cell's fitted mean or, with "natural", its predictor. A posterior averages them.
 
@@ -161,7 +212,12 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         return mean_cells(result.schema, result.problem, draws, kind, rows=rows, columns=columns)
 
     def frame(self, kind: str = "scores") -> pd.DataFrame:
-        """Labelled "scores" (n, k), "loadings" (d, k), or "fitted" means (n, d)."""
+        """Labelled "scores" (n, k), "loadings" (d, k), or "fitted" means (n, d).
+
+        "coef", "score_coef", "fourth_corner" and "group_coef" have a line for each effect.
+        """
+        if kind in effects.KINDS:
+            return effects.long_frame(self._result, kind)
         if kind == "scores":
             return pd.DataFrame(self.scores_, self.row_labels_, self.component_labels_)
         if kind == "loadings":
@@ -169,7 +225,9 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
             return pd.DataFrame(loadings, self.column_labels_, self.component_labels_)
         if kind == "fitted":
             return pd.DataFrame(self.fitted(), self.row_labels_, self.column_labels_)
-        raise InputError(f"Unknown kind {kind!r}. Choose 'scores', 'loadings' or 'fitted'.")
+        raise InputError(
+            f"Unknown kind {kind!r}. Choose from {some(['scores', 'loadings', 'fitted', *effects.KINDS], 9)}."
+        )
 
     def impute(self, X: Any = None, **sides: Any) -> Any:
         """The training table, or new rows X, with each missing cell replaced by its mean.
@@ -190,15 +248,18 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         cell_weight: Any = None,
         trials: Any = None,
         layer: str | None = None,
+        hold_out: str = "cells",
     ) -> float:
         """The mean log predictive density of the cells of new rows. Higher is better.
 
         Each cell is predicted from a fit of its row to the other four fifths of the columns, so
-        more components do not win by fitting noise. It takes `transform`'s keywords.
+        more components do not win by fitting noise. With `hold_out="rows"` no cell of X is seen, so
+        each is predicted from covariates alone. It takes `transform`'s keywords.
         """
         sides = {"offset": offset, "row_covariates": row_covariates, "trials": trials}
         weights = {"sample_weight": sample_weight, "cell_weight": cell_weight}
-        return prediction.score(self._result, *self._new_rows(X, layer, **weights, **sides))
+        new = self._new_rows(X, layer, **weights, **sides)
+        return prediction.score(self._result, *new, hold_out)
 
     def compression(self, X: Any = None, **sides: Any) -> prediction.Compression:
         """The size and the error of `transform` then `inverse_transform` as a codec.
@@ -266,15 +327,22 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         return np.array(self.component_labels_, dtype=object)
 
     def _encode(
-        self, X: Any, column_covariates: Any = None, layer: str | None = None, **sides: Any
+        self,
+        X: Any,
+        column_covariates: Any = None,
+        layer: str | None = None,
+        column_tree: Any = None,
+        **sides: Any,
     ) -> tuple[Table, RowMetadata, Encoding, Problem]:
         """Turn `fit`'s arguments into a checked table and the problem that it poses."""
         make_room()
-        table, metadata = as_table(X, layer), RowMetadata.of(X, sides)
+        formulas = Formulas(self.formula, self.score_formula, self.score_prior)
+        table, metadata = as_table(X, layer), RowMetadata.of(X, sides, bool(formulas))
         traits = side_input(X, "var", column_covariates)
         return table, metadata, *encode_table(
             table, metadata, traits, family=self.family, standardize=bool(self.standardize),
             intercept=bool(self.fit_intercept), row_effect=bool(self.row_effect), mu0=self.mu0,
+            formulas=formulas, column_tree=column_tree,
         )  # fmt: skip
 
     def _options(self) -> ModelOptions:
@@ -297,7 +365,13 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
     ) -> tuple[Table, RowMetadata]:
         make_room()
         table = self._result.schema.conform(as_table(X, layer), type(self).__name__)
-        return table, RowMetadata.of(X, sides)
+        return table, RowMetadata.of(X, sides, self._result.encoding.study is not None)
+
+    def _rows_to_predict(self, X: Any, sides: dict[str, Any]) -> tuple[Table, RowMetadata]:
+        if X is not None:
+            return self._new_rows(X, **sides)
+        metadata = RowMetadata.of(X, sides)
+        return prediction.blank_rows(self._result, metadata), metadata
 
     def _holding(self, result: Result) -> Self:
         self._fit = result

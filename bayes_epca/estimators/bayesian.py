@@ -17,13 +17,14 @@ from bayes_epca.estimators.fitting.prepare import ModelOptions
 from bayes_epca.estimators.point import EPCA
 from bayes_epca.estimators.validation.settings import checked_settings
 from bayes_epca.inference.mcmc.convergence import Convergence
-from bayes_epca.results import Result, idata, intervals, prediction
+from bayes_epca.priors.smooth import Smooth
+from bayes_epca.results import Result, effects, idata, intervals, prediction
 
 
 class BayesianEPCA(BaseEPCA):
     """Bayesian exponential-family PCA: the posterior of the model, by NUTS or variationally.
 
-    The first nine parameters are those of `EPCA`.
+    The first twelve parameters are those of `EPCA`.
 
     Parameters
     ----------
@@ -45,6 +46,9 @@ class BayesianEPCA(BaseEPCA):
         n_components: int | float | str = 2,
         family: Any = None,
         *,
+        formula: str | None = None,
+        score_formula: str | None = None,
+        score_prior: Smooth | None = None,
         epsilon: float | str = "auto",
         mu0: Any = "auto",
         fit_intercept: bool = True,
@@ -61,6 +65,9 @@ class BayesianEPCA(BaseEPCA):
     ) -> None:
         self.n_components = n_components
         self.family = family
+        self.formula = formula
+        self.score_formula = score_formula
+        self.score_prior = score_prior
         self.epsilon = epsilon
         self.mu0 = mu0
         self.fit_intercept = fit_intercept
@@ -128,15 +135,17 @@ class BayesianEPCA(BaseEPCA):
         """The lower and upper limits of central credible intervals, shaped like the quantity.
 
         `kind` is a variable of `idata_.posterior`; "rank", each row's place from 1 on each axis;
-        "residual_correlation"; or for each cell "natural", "mean" or "predictive". For the last
-        four, `rows` and `columns` are positions that select a part of the table. `noise` is as
-        for `residual_correlation`.
+        "residual_correlation" or "covariate_correlation"; or for each cell "natural", "mean" or
+        "predictive". For the last five, `rows` and `columns` are positions that select a part of
+        the table. `noise` is as for `residual_correlation`.
         """
         lower, upper = intervals.interval(self._result, kind, prob, rows, columns, noise)
         return lower, upper
 
     def frame(self, kind: str = "scores", prob: float = 0.9) -> pd.DataFrame:
-        """Labelled posterior means. Scores and loadings have `_lower` and `_upper` columns too."""
+        """Labelled posterior means, as for `EPCA`. All but "fitted" have their intervals too."""
+        if kind in effects.KINDS:
+            return effects.long_frame(self._result, kind, prob)
         means = super().frame(kind)
         if kind == "fitted" or not self.n_components_:
             return means

@@ -11,6 +11,7 @@ from bayes_epca.estimators.attributes import attribute
 from bayes_epca.estimators.base import BaseEPCA
 from bayes_epca.estimators.fitting.point_estimate import MAX_ITER, estimate_mode
 from bayes_epca.estimators.fitting.prepare import ModelOptions
+from bayes_epca.priors.smooth import Smooth
 from bayes_epca.results import Result
 
 
@@ -23,6 +24,11 @@ class EPCA(BaseEPCA):
         such as 0.9, of the deviance to explain.
     family : a name, an object from `bayes_epca.families`, or a mapping from column to either.
         None is Gaussian, with a warning if the table looks like counts.
+    formula : the terms for which each column has its own coefficients, such as
+        "pH + poly(moisture, 2) + (1 | site)". It names columns of `fit`'s `row_covariates`.
+    score_formula : the same, for terms that act through the components.
+    score_prior : a `bayes_epca.priors.Smooth`, so that nearby rows have like scores. With none of
+        these three, every covariate is a term of `formula`.
     epsilon : "auto" learns a prior for each term. A number gives the plain EPCA objective instead,
         whose only regulariser is that many imaginary observations of `mu0` in each cell.
     mu0 : their value. "auto" is the mean under the model with no components.
@@ -42,6 +48,9 @@ class EPCA(BaseEPCA):
         n_components: int | float | str = 2,
         family: Any = None,
         *,
+        formula: str | None = None,
+        score_formula: str | None = None,
+        score_prior: Smooth | None = None,
         epsilon: float | str = "auto",
         mu0: Any = "auto",
         fit_intercept: bool = True,
@@ -54,6 +63,9 @@ class EPCA(BaseEPCA):
     ) -> None:
         self.n_components = n_components
         self.family = family
+        self.formula = formula
+        self.score_formula = score_formula
+        self.score_prior = score_prior
         self.epsilon = epsilon
         self.mu0 = mu0
         self.fit_intercept = fit_intercept

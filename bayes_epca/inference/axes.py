@@ -3,7 +3,9 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from bayes_epca._jax import Array
 from bayes_epca.core import Parameters, Problem
+from bayes_epca.priors.fixed_effects import LearnedEffects
 
 
 def regression(design: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -44,6 +46,20 @@ def centre(problem: Problem, params: Parameters, orthogonal: bool) -> Parameters
 def principal_axes(problem: Problem, params: Parameters, orthogonal: bool = False) -> Parameters:
     """The same Θ with orthonormal loadings and orthogonal, centred scores, strongest first."""
     return diagonalise(centre(problem, params, orthogonal), problem.row_weight)
+
+
+def with_moved_corner(problem: Problem, hyper: Array, old: Parameters, new: Parameters) -> Array:
+    """Give the fourth corner the part of it that `centre` has moved into the coefficients."""
+    effects = problem.priors.fixed_effects
+    if not isinstance(effects, LearnedEffects) or (explained := effects.explained) is None:
+        return hyper
+    moved = (new.coefs[1] - old.coefs[1])[..., explained.coefs] / effects.units[:, None]
+    return explained.with_corner_moved(hyper, np.linalg.pinv(explained.prior.traits) @ moved)
+
+
+def score_change(old: Parameters, new: Parameters) -> np.ndarray:
+    """The (…, k, k) map from the old scores to those that go with the new loadings."""
+    return old.loadings @ np.linalg.pinv(new.loadings)
 
 
 def expressed(problem: Problem, params: Parameters, like: Parameters) -> Parameters:

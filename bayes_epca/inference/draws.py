@@ -6,9 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayes_epca._jax import Array, Frozen, pytree
+from bayes_epca._jax import Array, Frozen, optional, pytree
 from bayes_epca.core import Dispersions, Parameters, Problem
 from bayes_epca.inference import axes
+from bayes_epca.linalg import matrix_power
 
 
 @pytree
@@ -20,11 +21,17 @@ class Draws(Frozen):
     hyper: Array  # (draws, size) the learned priors' hyperparameters
     #: The `score_roots`, if weighted rows were sampled as copies. `params` has one copy of each.
     roots: Array = None
+    group_coef: Array = optional()  # (draws, L, d)
+    #: If the scores have a design: (draws, M + 1 + k, k). It holds their coefficients, their
+    #: intercept, and a root of their residual covariance, which all turn as the scores do.
+    score_coef: Array = optional()
 
     @classmethod
     def single(cls, problem: Problem, params: Parameters) -> "Draws":
         """A point estimate as one draw."""
-        point = cls(params, problem.dispersions, problem.priors.fixed_effects.hyper)
+        groups, scores = problem.priors.groups, problem.priors.scores
+        others = {"group_coef": groups and groups.coef, "score_coef": scores and scores.coef}
+        point = cls(params, problem.dispersions, problem.priors.hyper, **others)
         return jax.tree.map(lambda x: np.asarray(x)[None], point)
 
     @classmethod
@@ -40,7 +47,29 @@ class Draws(Frozen):
     def as_axes(self, problem: Problem, dtype: Any) -> "Draws":
         """Turn each draw into principal axes, and store them in this precision."""
         params = axes.principal_axes(problem, self.params)
-        return self.replace(params=jax.tree.map(lambda x: x.astype(dtype), params))
+        hyper = axes.with_moved_corner(problem, self.hyper, self.params, params)
+        params, coef = jax.tree.map(lambda x: x.astype(dtype), (params, self.group_coef))
+        return self.replace(params=params, hyper=hyper, group_coef=coef)
+
+    def with_score_coef(self, problem: Problem, seed: int) -> "Draws":
+        """Draw the scores' coefficients, which a fit integrates out, given each draw's scores."""
+        prior, design, weight = problem.priors.scores, problem.terms.scores, problem.row_weight
+        if prior is None or design is None:
+            return self
+        found, rng, k = [], np.random.default_rng(seed), problem.n_components
+        for scores, hyper in zip(
+            self.params.scores, self.hyper[:, problem.priors.spans[2]], strict=True
+        ):
+            # Centring has moved the scores' mean to the intercepts, so it is estimated again.
+            both = np.column_stack([scores, np.ones(len(scores))])
+            coef, gram = prior.regression(design, weight, both, hyper)
+            mean = problem.intercept * gram[k:, :k] / gram[k, k]
+            root = matrix_power((gram[:k, :k] - gram[:k, k:] @ mean) / weight.sum(), 0.5)
+            noise = rng.standard_normal((design.size + 1, k)) @ root
+            mean = mean + problem.intercept * noise[-1] / np.sqrt(gram[k, k])
+            coef = coef[:, :k] - coef[:, k:] @ mean + prior.ridge(design, hyper).colour(noise[:-1])
+            found.append(np.vstack([coef, mean, root]))
+        return self.replace(score_coef=np.array(found))
 
     def score_roots(self, weight: np.ndarray) -> Array:
         """For each draw, a (k, k) R such that RᵀR is the weighted Gram matrix of the scores."""
@@ -53,6 +82,12 @@ class Draws(Frozen):
 
     def __getitem__(self, index: Any) -> "Draws":
         return jax.tree.map(lambda leaf: leaf[index], self)
+
+
+def split_score_coef(values: np.ndarray) -> list[np.ndarray]:
+    """The three parts of `Draws.score_coef`."""
+    size = values.shape[-2] - values.shape[-1]
+    return np.split(values, [size - 1, size], axis=-2)
 
 
 def join_chains(slices: list[list[Draws]]) -> Draws:

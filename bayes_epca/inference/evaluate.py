@@ -43,9 +43,10 @@ def predictor_variances(
     k, size, dtype = chunk.n_components, covariances[0].shape[-1], block.x.dtype
     columns = outer_products(chunk.block_part(block, right)[:, :size]).astype(dtype)
     rows = outer_products(jnp.concatenate([left[:, :k], left[:, size:]], 1)).astype(dtype)
+    by_column = quadratic_forms(rows, chunk.block_part(block, covariances[1]).astype(dtype))
     return (
         quadratic_forms(covariances[0].astype(dtype), columns),
-        quadratic_forms(rows, chunk.block_part(block, covariances[1]).astype(dtype)),
+        chunk.with_group_effects(block, by_column, variances=True),
     )
 
 

@@ -93,8 +93,9 @@ def plan_mode(problem: Problem, tol: float | None = None, max_iter: int = 0) -> 
     (n, d), aim = problem.shape, tol or (POLISHED if problem.cells < SMALL_CELLS else TOLERANCE)
     size = SUBSET_CELLS // d
     tall = n >= 8 * size and size >= 2 * d and problem.n_components and not problem.bounded
+    tall = tall and not problem.terms.structured  # since some of the rows would lack some groups
     subset, start = spread_rows(n, size) if tall else None, "a randomised SVD"
-    if problem.priors.learned:
+    if problem.priors.has_scales:
         start += f", then a {'rough ' * is_large(problem)}variational fit"
     start += "" if subset is None else f", with {len(subset):,} of the rows fitted first"
     choices = {"start": start, "stopping": f"when {aim:g} of the objective remains"}
@@ -129,8 +130,11 @@ class SamplingPlan:
 
 def plan_sampling(problem: Problem, settings: Settings, typical_start: bool) -> SamplingPlan:
     """`typical_start` says that the chains start at variational draws, and not at one point."""
-    short = typical_start and problem.cells >= SHORT_WARMUP_CELLS
-    warmup = (SHORT_WARMUP if short else WARMUP) if settings.warmup is None else settings.warmup
+    large = typical_start and problem.cells >= SHORT_WARMUP_CELLS
+    # A variational fit is too sure of the scales of groups and trees, so they get half the usual.
+    short = large and not problem.terms.structured
+    usual = SHORT_WARMUP if short else WARMUP // (1 + large)
+    warmup = usual if settings.warmup is None else settings.warmup
     first = [Window(round(warmup * x), WARMUP_DEPTH) for x in (SHORT_WINDOWS if short else WINDOWS)]
     first[0] = first[0]._replace(depth=WARMUP_DEPTH if typical_start else SHALLOW_DEPTH)
     targets = TARGETS if settings.target_accept is None else (settings.target_accept,)

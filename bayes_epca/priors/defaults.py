@@ -6,6 +6,7 @@ from bayes_epca.priors.fixed_effects import LearnedEffects, Term
 from bayes_epca.priors.joint import Normals
 from bayes_epca.priors.normal import Normal
 from bayes_epca.priors.pooled import Pooled
+from bayes_epca.priors.traits import Explained
 from bayes_epca.terms import Parameters, Regressors, Terms
 
 #: The largest prior standard deviation of an intercept or row effect, and of a covariate's effect.
@@ -27,7 +28,7 @@ def learned(
         if alone.any():
             found.append(_term(Pooled(intercepts[:, None], (1,), INTERCEPT_SLAB / 2), alone, 1, 0))
     if terms.rows.widths:
-        found.append(_term(_effects(terms.rows, True, True), every, 1, terms.rows.constant))
+        found.append(_term(_coefficients(terms), every, 1, terms.rows.constant))
     # If there are intercepts, they hold the mean of the rows' coefficients, which is then 0.
     own_mean = not terms.rows.constant
     if terms.columns.constant:
@@ -42,6 +43,28 @@ def learned(
         found.append(_term(prior, every, 0, terms.columns.constant))
     hyper = np.concatenate([np.zeros(0), *(term.prior.start() for term in found)])
     return LearnedEffects(tuple(found), hyper, units, units)
+
+
+def _coefficients(terms: Terms) -> Pooled:
+    """The prior of the row covariates' coefficients. The terms must be standardised."""
+    # Pagel's model of a tree is normal, and heavy tails would bias its signal.
+    prior = _effects(terms.rows, True, terms.tree is None)
+    if terms.scores is not None and terms.scores.covariates.size:
+        # A covariate of both formulas moves the scores, and biases only the odd column.
+        own = terms.rows.matrix[:, int(terms.rows.constant) :]
+        rest = own - terms.scores.covariates @ np.linalg.lstsq(terms.scores.covariates, own)[0]
+        prior = prior.replace(has_mean=1.0 * (rest.var(axis=0) > 0.01 * own.var(axis=0)))
+    if not terms.columns.widths and terms.tree is None:
+        return prior
+    null, widths = terms.null_space, terms.columns.widths
+    traits = terms.columns.matrix[:, int(terms.columns.constant) :]
+    traits = traits - traits.mean(axis=0)
+    if not terms.columns.constant:  # in which case the design was not centred before it was scaled
+        numeric = np.repeat(np.equal(widths, 1), widths) & (traits.std(axis=0) > 1e-12)
+        traits = traits / np.where(numeric, traits.std(axis=0), 1)
+    tree = traits[:, :0] if terms.tree is None else terms.tree
+    traits, tree = (x - null @ (null.T @ x) for x in (traits, tree))
+    return Explained(**vars(prior), traits=traits, trait_widths=widths, tree=tree)
 
 
 def _effects(design: Regressors, own_mean: bool, heavy: bool) -> Pooled:

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bayes_epca._jax import Array, Frozen, pytree, static
-from bayes_epca.linalg import orthonormal
+from bayes_epca._jax import Array, Frozen, optional, pytree, static
+from bayes_epca.linalg import consecutive, orthonormal, spliced
 from bayes_epca.priors.normal import Normal
 from bayes_epca.priors.pooled import Pooled
+from bayes_epca.priors.traits import Explained
 from bayes_epca.terms import Pair, Parameters, Terms
 
 #: Prior standard deviation, on the link scale, of a flat effect under separation.
@@ -41,6 +42,8 @@ class FlatEffects:
     #: 1 for each row, and for each column, with an effect that the data bound on one side only.
     separated_rows: Array
     separated_columns: Array
+
+    explained = None
 
     @property
     def hyper(self) -> np.ndarray:
@@ -116,6 +119,8 @@ class LearnedEffects(Frozen):
     units: Array  # (d,) the size of a moderate change in each column's predictor
     #: The same times a learned multiplier for each family. Loadings are alike in these units.
     loading_units: Array
+    #: Whether these serve only a tree that was given to the plain model, whose ε stays as it is.
+    plain: bool = optional(False, static=True)
 
     def map_rows(self, take: Callable[[Array], Array]) -> Self:
         return self
@@ -148,22 +153,26 @@ class LearnedEffects(Frozen):
 
     def _distances(
         self, context: PriorContext, coefs: Pair, variances: Pair, hyper: Array
-    ) -> Iterator[tuple[Term, Array, Array, tuple[Array, Array, Array]]]:
-        """Each term, its hyperparameters, distances from its mean, and its density's arguments."""
+    ) -> Iterator[tuple[Term, Array, tuple[Array, Array, Array, Array]]]:
+        """Each term and its hyperparameters, with the first four arguments of `Pooled.learned`."""
         null = context.terms.null_space
         for term, own in self.each(hyper):
             (units, sizes), values = self._side(context.terms, term.side), coefs[term.side]
             if term.side and null.size:
                 values = values - null @ (null.T @ values)
-            away = values[:, term.span] / units - term.prior.mean(own) * (sizes[:, None] == 1)
+            away = values[:, term.span] / units - _mean(term.prior, own, sizes)
             spread = (variances[term.side] + 0 * values)[:, term.span] * sizes[:, None] / units**2
             weight = term.covers * (1 + 0 * sizes if term.side else context.row_weight)
-            yield term, own, away, ((away**2 + spread) @ term.prior.members, sizes, weight)
+            yield term, own, (away, spread, sizes, weight)
 
     def log_density(self, context: PriorContext, params: Parameters, hyper: Array) -> Array:
         coefs = context.terms.to_standard(params).coefs
         parts = self._distances(context, coefs, (0.0, 0.0), hyper)
-        return sum((term.prior.log_density(*x, own).sum() for term, own, _, x in parts), 0.0)
+        densities = (
+            term.prior.log_density(away**2 @ term.prior.members, sizes, weight, own).sum()
+            for term, own, (away, _, sizes, weight) in parts
+        )
+        return sum(densities, 0.0)
 
     def location(self, terms: Terms, hyper: Array) -> tuple[Pair, Pair]:
         """The prior means and scales of the rows' coefficients, and those of the columns'."""
@@ -172,7 +181,7 @@ class LearnedEffects(Frozen):
             units, sizes = self._side(terms, term.side)
             place = np.eye(len((terms.columns, terms.rows)[term.side].basis))[term.span]
             scale = term.prior.variances(own)[..., None, :, 0] ** 0.5 @ term.prior.members.T
-            mean = term.prior.mean(own) * (sizes[:, None] == 1)
+            mean = _mean(term.prior, own, sizes)
             for index, value in enumerate((mean, scale)):
                 part = term.covers[:, None] * units * (value @ place)
                 found[term.side][index] = found[term.side][index] + part
@@ -182,9 +191,9 @@ class LearnedEffects(Frozen):
         """Normal approximations to the prior, near coefficients with these means and variances."""
         precision = np.zeros(coefs[1].shape)
         distances = self._distances(context, coefs, variances, self.hyper)
-        for term, own, _, (squares, sizes, _) in distances:
+        for term, own, (away, spread, sizes, _) in distances:
             if term.side:
-                found = term.prior.precision(squares, sizes, own)
+                found = term.prior.precision((away**2 + spread) @ term.prior.members, sizes, own)
                 precision[:, term.span] += (term.covers / self.units**2)[:, None] * found
         mean = self.location(context.terms, self.hyper)[1][0] + 0 * precision
         return self.row_normal(context, self.hyper), Normal.diagonal(mean, precision)
@@ -197,5 +206,41 @@ class LearnedEffects(Frozen):
 
     def learned(self, context: PriorContext, coefs: Pair, variances: Pair) -> Self:
         parts = self._distances(context, coefs, variances, self.hyper)
-        found = [term.prior.learned(away, *x, own) for term, own, away, x in parts]
+        found = [term.prior.learned(*x, own) for term, own, x in parts]
         return self.at(np.concatenate([np.zeros(0), *found]))
+
+    @property
+    def explained(self) -> "ExplainedTerm | None":
+        """The coefficients that traits or a tree explain, if any do."""
+        for term, span in zip(self.terms, consecutive(x.size for x in self.terms), strict=True):
+            if isinstance(term.prior, Explained):
+                return ExplainedTerm(term.prior, term.span, span)
+        return None
+
+    def corner_noise(self, context: PriorContext, moments: Any, noise: np.ndarray) -> np.ndarray:
+        """`Explained.corner_noise`, at coefficients with these means and variances."""
+        for term, own, (away, spread, sizes, _) in self._distances(context, *moments, self.hyper):
+            if isinstance(term.prior, Explained):
+                return term.prior.corner_noise(away, spread, sizes, own, noise)
+        return noise
+
+
+class ExplainedTerm(NamedTuple):
+    prior: Explained
+    coefs: slice  # among a column's coefficients
+    hyper: slice  # among the hyperparameters
+
+    def span(self, part: str) -> slice:
+        """Where one part of the `Explanation` lies among the hyperparameters."""
+        own = getattr(self.prior.spans, part)
+        return slice(self.hyper.start + own.start, self.hyper.start + own.stop)
+
+    def with_corner_moved(self, hyper: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """Add a (…, r, m) change to the fourth corner."""
+        corner = self.prior.parts(hyper[..., self.hyper]).corner
+        return spliced(hyper, self.span("corner"), corner + change)
+
+
+def _mean(prior: Pooled, hyper: Array, sizes: Array) -> Array:
+    """A softmax ignores a mean that all its columns share."""
+    return prior.mean(hyper) * (sizes[:, None] == 1) + prior.explained(hyper)

@@ -1,14 +1,15 @@
 """The form that every prior takes once its scales are known: a normal for each row or column."""
 
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 
-from bayes_epca._jax import Array, pytree
+from bayes_epca._jax import Array, Frozen, pytree
 
 
 @pytree
-class Normal:
+class Normal(Frozen):
     """Independent normal priors on the m parameters of each row or column. Precision 0 is flat."""
 
     mean: Array  # (n or d or 1, m)
@@ -17,6 +18,19 @@ class Normal:
     @classmethod
     def diagonal(cls, mean: Array, precision: Array) -> Self:
         return cls(mean, precision[:, :, None] * np.eye(precision.shape[1]))
+
+    def map_rows(self, take: Callable[[Array], Array]) -> "Normal":
+        return Normal(*(take(x) if len(x) > 1 else x for x in (self.mean, self.precision)))
+
+    def about(self, scores: Array) -> "Normal":
+        """The prior with these (n, k) means for the components."""
+        xp, (n, k), rest = (
+            scores.__array_namespace__(),
+            scores.shape,
+            self.mean[:, scores.shape[1] :],
+        )
+        rest = xp.broadcast_to(rest if len(rest) == n else rest[:1], (n, self.mean.shape[1] - k))
+        return self.replace(mean=xp.concatenate([scores, rest], axis=1))
 
     def slope(self, values: Array) -> Array:
         """The gradient of `penalty`."""

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from bayes_epca._jax import Array, pytree, static
+from bayes_epca._jax import Array, Frozen, optional, pytree, static
+from bayes_epca.linalg import spliced
 
 #: Heavy tails are a mixture of normals that are these multiples of the scale, with weights that
 #: fall as the multiple squared. That is close to Student's t with two degrees of freedom.
@@ -15,7 +16,7 @@ ONE = np.ones(1)
 
 
 @pytree
-class Pooled:
+class Pooled(Frozen):
     """The prior of m coefficients for each unit, where a unit is a row or a column.
 
     The coefficients of one covariate form a group with one scale. So a factor's contrasts are
@@ -33,10 +34,16 @@ class Pooled:
     slab: float = static(np.inf)
     floor: float = static(0.0)  # nor narrower than this
     heavy: bool = static(False)
+    #: (m,) 0 for a coefficient whose mean stays at zero, since the components carry that effect.
+    has_mean: Array = optional()
 
     @property
     def _means(self) -> int:
         return self.centre.shape[1] * bool(self.mean_spread)
+
+    @property
+    def _scales(self) -> slice:
+        return slice(self._means, self._means + len(self.widths) * bool(self.scale_spread))
 
     @property
     def members(self) -> np.ndarray:
@@ -51,7 +58,7 @@ class Pooled:
         return Pooled(self.centre, self.widths, self.mean_spread)
 
     def _mean_squares(self, hyper: Array) -> Array:
-        return (self.mean(hyper) - self.centre) ** 2 @ self.members
+        return (hyper[None, : self._means] - self.centre) ** 2 @ self.members
 
     def start(self) -> np.ndarray:
         """Hyperparameters that shrink little, so that a fit approaches its scales from above."""
@@ -60,12 +67,21 @@ class Pooled:
 
     def mean(self, hyper: Array) -> Array:
         """The prior mean, of shape (…, 1 or units, m)."""
-        return hyper[..., None, : self._means] if self.mean_spread else self.centre
+        mean = hyper[..., None, : self._means] if self.mean_spread else self.centre
+        return mean if self.has_mean is None else mean * self.has_mean
+
+    def explained(self, hyper: Array) -> Array:
+        """What is added to the mean for each unit. See `traits.Explained`."""
+        return 0.0
+
+    def scales(self, hyper: Array) -> Array:
+        """Each group's scale."""
+        return Pooled.variances(self, hyper)[..., 0] ** 0.5
 
     def variances(self, hyper: Array) -> Array:
         """The variance of each normal in each group's mixture, with the narrowest first."""
         xp = hyper.__array_namespace__()
-        squares = xp.exp(2 * hyper[..., self._means :]) if self.scale_spread else self.scale**2
+        squares = xp.exp(2 * hyper[..., self._scales]) if self.scale_spread else self.scale**2
         squares = (squares + self.floor**2) * xp.ones(len(self.widths))
         multiples = MULTIPLES if self.heavy else MULTIPLES[:1]
         return 1 / (1 / (squares[..., None] * multiples**2) + self.slab**-2)
@@ -92,7 +108,7 @@ class Pooled:
         if self.mean_spread:
             density += self._of_mean.log_density(self._mean_squares(hyper), ONE, ONE, hyper)
         if self.scale_spread:
-            density -= ((hyper[self._means :] - np.log(self.scale)) / self.scale_spread) ** 2 / 2
+            density -= ((hyper[self._scales] - np.log(self.scale)) / self.scale_spread) ** 2 / 2
         return density
 
     def precision(self, squares: Array, sizes: Array, hyper: Array) -> Array:
@@ -101,20 +117,28 @@ class Pooled:
         return (shares / self.variances(hyper)).sum(axis=-1) @ self.members.T
 
     def learned(
-        self, away: np.ndarray, squares: np.ndarray, sizes: Any, weight: Any, hyper: np.ndarray
+        self, away: np.ndarray, spread: np.ndarray, sizes: Any, weight: Any, hyper: np.ndarray
     ) -> np.ndarray:
-        """One EM step for the hyperparameters, given the expected distances and squares."""
-        mean, scales = hyper[: self._means], hyper[self._means :]
-        if self.scale_spread:
-            down, here, up = (
-                self.log_density(squares, sizes, weight, np.append(mean, scales + step))
-                for step in (-0.01, 0.0, 0.01)
-            )
-            slope, bend = (up - down) / 0.02, (2 * here - up - down) / 0.01**2
-            scales = scales + slope / np.maximum(bend, 2 * np.abs(slope) + 1e-6)
+        """One EM step for the hyperparameters, given the distances' means and variances."""
+        mean, squares = hyper[: self._means], (away**2 + spread) @ self.members
         if self.mean_spread:
             pull = (weight * (sizes == 1))[:, None] * self.precision(squares, sizes, hyper)
-            (own,) = self._of_mean.precision(self._mean_squares(hyper), ONE, hyper)
+            pull = pull if self.has_mean is None else pull * self.has_mean
+            own = self._mean_precision(hyper)
             slope = np.sum(pull * away, axis=0) - own * (mean - self.centre[0])
             mean = mean + slope / (pull.sum(axis=0) + own)
-        return np.append(mean, scales)
+        return np.append(mean, self._learned_scales(squares, sizes, weight, hyper))
+
+    def _mean_precision(self, hyper: np.ndarray) -> np.ndarray:
+        return self._of_mean.precision(self._mean_squares(hyper), ONE, hyper)[0]
+
+    def _learned_scales(self, squares: Array, sizes: Any, weight: Any, hyper: Array) -> np.ndarray:
+        scales = hyper[self._scales]
+        if not self.scale_spread:
+            return scales
+        down, here, up = (
+            self.log_density(squares, sizes, weight, spliced(hyper, self._scales, scales + step))
+            for step in (-0.01, 0.0, 0.01)
+        )
+        slope, bend = (up - down) / 0.02, (2 * here - up - down) / 0.01**2
+        return scales + slope / np.maximum(bend, 2 * np.abs(slope) + 1e-6)

@@ -10,7 +10,7 @@ from bayes_epca.arguments import is_auto
 from bayes_epca.checks import advice
 from bayes_epca.core import Block
 from bayes_epca.data.table import some
-from bayes_epca.results import Result, estimates
+from bayes_epca.results import Result, effects, estimates
 from bayes_epca.results.intervals import component_table, interval
 from bayes_epca.wording import either
 
@@ -46,16 +46,22 @@ def model(result: Result, parameters: dict[str, Any]) -> dict[str, str]:
         estimates.constant_columns(result),
         estimates.prior_scales(result).iloc[result.rank :],
     )
+    signal = effects.phylogenetic_signal(result)
     terms = {
         "column intercepts": problem.intercept,
         "row effects": problem.row_effect,
         "an offset": any(block.offset is not None for block in problem.blocks),
         "row covariates": result.encoding.row_design.kept,
         "column covariates": result.encoding.column_design.kept,
+        "groups": problem.terms.groups,
+        "a tree": problem.terms.tree is not None,
     }
     facts = {
         "Family": _families(result),
         "Other terms": ", ".join(name for name, present in terms.items() if present) or "none",
+        "Formula": parameters.get("formula") or "",
+        "Scores": parameters.get("score_formula") or "",
+        "Signal": "" if signal is None else f"{signal:.2f} of the coefficients' variance follows the tree",
         "Missing": f"{100 * missing:.3g}% of cells" if missing else "",
         "Constant": f"{counted(len(constant), 'column')} with one value or none: {some(constant)}"
         * bool(len(constant)),

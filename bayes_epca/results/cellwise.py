@@ -43,6 +43,10 @@ def predictor_chunks(
             if dispersion is not None:
                 block = block.replace(family=block.family_at(dispersion[:, None]))
             block, eta = block if at is None else block.at_columns(at), left @ right
+            if (groups := part.terms.groups) is not None and draws.group_coef is not None:
+                used, codes = np.unique(groups.codes, return_inverse=True)
+                groups = groups.replace(codes=codes.reshape(groups.codes.shape))
+                eta += groups.expand(draws.group_coef[:, used[:, None], block.columns])
             yield place, index, block, eta if block.offset is None else eta + block.offset
 
 

@@ -88,10 +88,12 @@ def variance_shares(result: Result) -> np.ndarray:
 
 
 def prior_scales(result: Result) -> pd.Series:
-    """The learned scale of each term's prior, on the link scale. It is empty for a numeric ε.
+    """The learned scale of each term's prior, on the link scale. A numeric ε leaves few or none.
 
     A component's is the root mean square of its part of Θ. A covariate's is the spread of most
-    columns' effects about their mean, for one standard deviation or for one level of a factor.
+    columns' effects about their mean, for one standard deviation or for one level of a factor. A
+    group term's is the root mean square of its effects. A term of the scores has its scale in
+    standard deviations of what is particular to a row.
     """
     found, problem = term_scales(result, result.thinned().hyper), result.problem
     if problem.priors.learned:
@@ -101,7 +103,7 @@ def prior_scales(result: Result) -> pd.Series:
 
 
 def term_scales(result: Result, hyper: np.ndarray) -> dict[str, np.ndarray]:
-    """The scales of the fixed effects' priors, for each draw of the hyperparameters."""
+    """The scales of all priors but the components', for each draw of the hyperparameters."""
     effects, encoding, found = (
         result.problem.priors.fixed_effects,
         result.encoding,
@@ -116,8 +118,19 @@ def term_scales(result: Result, hyper: np.ndarray) -> dict[str, np.ndarray]:
             names = [("row effect", "intercept")[term.side]]
             if term.side and len(result.problem.blocks) > 1:
                 names = [f"intercept like {result.schema.labels[term.covers.argmax()]}"]
-        scales = np.moveaxis(term.prior.variances(own)[..., 0] ** 0.5, -1, 0)
-        found |= dict(zip(names, scales, strict=True))
+        found |= dict(zip(names, term.prior.scales(own).T, strict=True))
+    if (study := encoding.study) is None:
+        return found
+    priors = result.problem.priors
+    of_groups, of_scores = (hyper[:, span] for span in priors.spans[1:])
+    if priors.groups is not None:
+        scales = priors.groups.total_scales(of_groups).T
+        found |= {x.name: scale for x, scale in zip(study.groups, scales, strict=True)}
+    if priors.scores is not None and result.rank:
+        names = [f"components: {name}" for name in study.score_terms]
+        found |= dict(zip(names, np.exp(of_scores.T), strict=False))
+        if study.places is not None:
+            found["length scale"] = study.places.length(of_scores[:, -1])
     return found
 
 

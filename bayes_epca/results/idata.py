@@ -11,13 +11,20 @@ from bayes_epca._version import __version__
 from bayes_epca.data.encoding import densified
 from bayes_epca.data.table import check_bytes
 from bayes_epca.inference.mcmc.convergence import arviz
-from bayes_epca.results import cellwise
+from bayes_epca.results import cellwise, effects
 from bayes_epca.results.estimates import labelled_dispersions, term_scales
 from bayes_epca.results.result import Result
 from bayes_epca.results.user_table import observed
 
 #: A sparse table with more cells than this is left out, since the object lists every cell.
 MOST_OBSERVED = 5_000_000
+
+
+_EFFECTS = {
+    "score_coef": ("score_covariate", "component"),
+    "fourth_corner": ("covariate", "trait"),
+    "group_coef": ("level", "feature"),
+}
 
 
 def coordinate(labels: pd.Index) -> np.ndarray:
@@ -58,6 +65,15 @@ def posterior_variables(result: Result) -> tuple[dict[str, Any], dict[str, Any]]
         "covariate": list(encoding.row_design.kept),
         "trait": list(encoding.column_design.kept),
     }
+    for name, dimensions in _EFFECTS.items():
+        values, *labels = effects.KINDS[name](result, result.draws)
+        if values.size:
+            kept[name] = dimensions, values
+            if name == "group_coef":
+                labels[0] = pd.Index([f"{term}={level}" for term, level in labels[0]])
+            coords = dict(zip(dimensions, map(coordinate, labels), strict=True)) | coords
+    if (signal := effects.signal_draws(result)) is not None:
+        kept["phylogenetic_signal"] = (), signal
     if scales := term_scales(result, result.draws.hyper):
         kept["prior_scale"] = ("term",), np.column_stack(list(scales.values()))
         coords["term"] = list(scales)

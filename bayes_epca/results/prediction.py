@@ -1,5 +1,6 @@
 """New rows under a fit: their scores, their missing cells, and how well they are predicted."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,18 +12,24 @@ from bayes_epca.data.encoding import RowMetadata, densified, encode_new_rows
 from bayes_epca.data.folds import column_folds
 from bayes_epca.data.inputs import as_table
 from bayes_epca.data.metric import Metric
+from bayes_epca.data.schema import Schema
 from bayes_epca.data.table import Table, check_bytes, check_dense
 from bayes_epca.errors import InputError
 from bayes_epca.inference import axes
 from bayes_epca.inference.draws import Draws
-from bayes_epca.inference.new_rows.importance import row_posterior
-from bayes_epca.inference.new_rows.scoring import project_rows, with_null_row_effects
+from bayes_epca.inference.new_rows.laws import mode_as_draws
+from bayes_epca.inference.new_rows.new_levels import has_new_levels
+from bayes_epca.inference.new_rows.placing import mode_of_rows, posterior_of_rows
+from bayes_epca.inference.new_rows.scoring import with_null_row_effects
 from bayes_epca.results.cellwise import held_out_scores, mean_cells, reduce_cells
+from bayes_epca.results.effects import tails
 from bayes_epca.results.result import Result
 from bayes_epca.results.user_table import fill, observed, training_table
 
 #: New rows are placed under this many of a posterior's draws.
 ROW_DRAWS = 100
+#: Predictions average over this many.
+PREDICTION_DRAWS = 500
 SCORE_FOLDS = 5
 
 
@@ -39,15 +46,61 @@ def place(result: Result, problem: Problem, count: int = ROW_DRAWS) -> tuple[Dra
         whitened = result.mapped(metric.forward, result.problem).replace(metric=None)
         draws, mean = place(whitened, metric.whiten(problem), count)
         return draws.replace(params=metric.backward(draws.params)), metric.backward(mean)
-    weight = result.problem.row_weight
     if result.posterior is not None:
-        return row_posterior(
-            problem, result.draws.evenly(count), weight, result.posterior.settings.seed
-        )
-    fitted = result.raw or result.point
-    mode = project_rows(problem, fitted, np.average(fitted.scores, axis=0, weights=weight))
+        return simulate(result, problem, count, typical=False)
+    problem, mode = mode_of_rows(result.problem, problem, result.raw or result.point)
     mode = mode if result.raw is None else axes.expressed(problem, mode, result.point)
     return Draws.single(problem, mode), mode
+
+
+def simulate(
+    result: Result, problem: Problem, count: int, typical: bool = True
+) -> tuple[Draws, Parameters]:
+    """As `place`, but a mode too averages over the rows' uncertainty. See `RowLaw` for `typical`."""
+    (n, d), levels = problem.shape, sum(problem.terms.groups.sizes) if problem.terms.groups else 0
+    size = 24 * count * (n * (result.rank + problem.column_design.shape[1]) + levels * d)
+    check_bytes(size, f"The draws for {n:,} new rows", "Pass fewer rows at a time")
+    if result.posterior is None:
+        draws, seed = mode_as_draws(result.problem, result.raw or result.point, count), 0
+    else:
+        draws, seed = result.draws.evenly(count), result.posterior.settings.seed
+    return posterior_of_rows(result.problem, problem, draws, seed, typical)
+
+
+def blank_rows(result: Result, metadata: RowMetadata) -> Table:
+    """A table with no observed cell, and as many rows as the side inputs have."""
+    sides = [x for x in vars(metadata).values() if np.ndim(x)]
+    n, d = max(map(len, sides), default=1), len(result.schema.columns)
+    check_dense((n, d), "The result", "Pass fewer rows at a time")
+    labelled = [x.index for x in sides if isinstance(x, pd.Series | pd.DataFrame) and len(x) == n]
+    frame = pd.DataFrame(np.nan, labelled[0] if labelled else range(n), result.schema.columns)
+    return Table(frame, bool(labelled), result.schema.named)
+
+
+def _predicted(
+    result: Result, table: Table, metadata: RowMetadata
+) -> tuple[Schema, Problem, Draws]:
+    result.refuse_metric("A prediction")
+    check_dense(table.shape, "The result", "Pass fewer rows at a time")
+    problem = new_problem(result, table, metadata)
+    return result.schema, problem, simulate(result, problem, PREDICTION_DRAWS)[0]
+
+
+def predicted_means(result: Result, table: Table, metadata: RowMetadata) -> np.ndarray:
+    # A draw that leaves a bounded domain is NaN, and has no weight in the posterior.
+    mean = np.nanmean if result.problem.bounded else np.mean
+    return reduce_cells(*_predicted(result, table, metadata), "mean", lambda x: mean(x, axis=0))
+
+
+def predicted_interval(
+    result: Result, table: Table, metadata: RowMetadata, kind: str, prob: float
+) -> np.ndarray:
+    if kind not in ("mean", "predictive"):
+        raise InputError(f"Unknown kind {kind!r}. Choose 'mean' or 'predictive'.")
+    quantile = np.nanquantile if result.problem.bounded else np.quantile
+    method: Any = "inverted_cdf" if kind == "predictive" else "linear"
+    bounds: Any = functools.partial(quantile, q=tails(prob), axis=0, method=method)
+    return reduce_cells(*_predicted(result, table, metadata), kind, bounds)
 
 
 def means_of_scores(result: Result, X: Any, row_effects: Any, metadata: RowMetadata) -> np.ndarray:
@@ -83,16 +136,38 @@ def impute(result: Result, new: tuple[Table, RowMetadata] | None, count: int | N
     return [fill(schema, problem, table, guess) for guess in guesses]
 
 
-def score(result: Result, table: Table, metadata: RowMetadata) -> float:
-    """The mean log density of new rows' cells, each given its row's cells in the other folds."""
+def score(result: Result, table: Table, metadata: RowMetadata, hold_out: str = "cells") -> float:
+    """The mean log density of new rows' cells."""
     result.refuse_metric("A score on held-out cells")
-    full, totals = encode_new_rows(result.encoding, result.problem, table, metadata), np.zeros(2)
-    for rest in column_folds(table, SCORE_FOLDS):
-        seen = new_problem(result, rest, metadata)
-        totals += np.stack(held_out_scores(full, seen, place(result, seen)[0])) @ full.row_weight
-    if not totals[1]:
+    if hold_out not in ("cells", "rows"):
+        raise InputError(f"hold_out must be 'cells' or 'rows', not {hold_out!r}.")
+    scores, counts, weight = row_scores(result, table, metadata, hold_out == "rows")
+    if not counts @ weight:
         raise InputError("Every cell is missing or has weight 0, so there is nothing to score.")
-    return float(totals[0] / totals[1])
+    return float(scores @ weight / (counts @ weight))
+
+
+def row_scores(
+    result: Result, table: Table, metadata: RowMetadata, whole: bool, rows: Any = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each row: the log density of its cells, their number, and its weight.
+
+    A cell is predicted from the other folds of columns or, if the `whole` row is hidden, from none.
+    Given some `rows`, the table is the fit's own.
+    """
+
+    def encoded(cells: Table) -> Problem:
+        return encode_new_rows(result.encoding, result.problem, cells, metadata, rows=rows)
+
+    full, totals = encoded(table), 0.0
+    for rest in column_folds(table, 1 if whole else SCORE_FOLDS):
+        seen = with_null_row_effects(encoded(rest), result.smoothing)
+        if whole or (result.posterior is None and has_new_levels(seen)):
+            draws = simulate(result, seen, PREDICTION_DRAWS if whole else ROW_DRAWS, whole)[0]
+        else:
+            draws = place(result, seen)[0]
+        totals = totals + np.stack(held_out_scores(full, seen, draws))
+    return *np.asarray(totals), full.row_weight
 
 
 @dataclass(frozen=True)

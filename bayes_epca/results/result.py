@@ -65,10 +65,18 @@ class Result(Frozen):
     @property
     def draws(self) -> Draws:
         """The posterior's draws, or the point estimate as the only one."""
-        return self.posterior.draws if self.posterior else Draws.single(self.problem, self.point)
+        if self.posterior:
+            return self.posterior.draws
+        single = Draws.single(self.problem, self.point)
+        if single.score_coef is None or self.raw is None:
+            return single
+        return single.replace(
+            score_coef=single.score_coef @ axes.score_change(self.raw, self.point)
+        )
 
     def thinned(self, most: int = SUMMARY_DRAWS) -> Draws:
-        return self.draws[:: -(-len(self.draws) // most)]
+        draws = self.draws
+        return draws[:: -(-len(draws) // most)]
 
     def posterior_for(self, what: str = "This") -> Posterior:
         if self.posterior is None:

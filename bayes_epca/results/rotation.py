@@ -64,13 +64,8 @@ def rotated(result: Result, method: str, normalize: bool, power: float) -> Resul
     ones = np.ones(point.rank)
     turned = solve(axes.diagonalise(stand_in, ones), ones, pattern)[0]
     axes.rotate_in_place(turned, axes.matching(turned.loadings @ reference.loadings.T))
-    scores = draws.params.scores @ _change(draws.params, turned)
+    scores = draws.params.scores @ axes.score_change(draws.params, turned)
     return _replaced(result, turned.replace(scores=scores), method)
-
-
-def _change(old: Parameters, new: Parameters) -> np.ndarray:
-    """The (…, k, k) map from the old scores to those that go with the new loadings."""
-    return old.loadings @ np.linalg.pinv(new.loadings)
 
 
 def anchored(result: Result, rows: Mapping[Any, int], columns: Mapping[Any, int]) -> Result:
@@ -101,9 +96,12 @@ def _replaced(result: Result, params: Parameters, name: str) -> Result:
     if result.posterior is None:
         return result.replace(point=params, rotation_name=name)
     old = result.draws
-    roots = None if old.roots is None else old.roots @ _change(old.params, params)
+    change = axes.score_change(old.params, params)
+    roots, coef = jax.tree.map(lambda x: x @ change, (old.roots, old.score_coef))
     params = jax.tree.map(lambda x: x.astype(old.params.scores.dtype), params)
-    posterior = result.posterior.replace(draws=old.replace(params=params, roots=roots))
+    posterior = result.posterior.replace(
+        draws=old.replace(params=params, roots=roots, score_coef=coef)
+    )
     return result.replace(
         point=posterior.draws.mean().params, posterior=posterior, rotation_name=name
     )

@@ -72,13 +72,13 @@ class Checkpoint(Checkpointer):
 
 
 def fixed_settings(parameters: dict[str, Any]) -> dict[str, Any]:
-    """The settings that a resumed run must repeat. The problem itself stands for the family."""
+    """The settings that a resumed run must repeat. The problem stands for its family and formulas."""
     if isinstance(parameters["random_state"], np.random.Generator | np.random.RandomState):
         raise InputError(
             "A checkpoint cannot resume from a generator, which has moved on by then. Give "
             "random_state as a whole number."
         )
-    ignored = ("family", "progress", "max_iter", "tol")
+    ignored = ("family", "formula", "score_formula", "score_prior", "progress", "max_iter", "tol")
     kept = {name: x for name, x in parameters.items() if name not in ignored}
     return {name: list(x) if isinstance(x, pd.Series) else x for name, x in kept.items()}
 

@@ -14,10 +14,16 @@ from bayes_epca.core.problem import Copies
 from bayes_epca.core.sparse_cells import Fold
 from bayes_epca.data.design import Design
 from bayes_epca.data.encoding import Encoding
+from bayes_epca.data.formula.factors import Factor
+from bayes_epca.data.formula.terms import FormulaDesign
+from bayes_epca.data.grouping import Grouping
 from bayes_epca.data.metric import Metric
+from bayes_epca.data.places import Places
 from bayes_epca.data.schema import Group, Schema
 from bayes_epca.data.sparse_blocks import RecodedCells
+from bayes_epca.data.study import Study
 from bayes_epca.families.dispersion import Dispersion, Thresholds
+from bayes_epca.groups import Groups, ScoreDesign
 from bayes_epca.inference.draws import Draws, Posterior, Settings
 from bayes_epca.inference.mcmc.convergence import Convergence
 from bayes_epca.inference.mcmc.run import SamplerState
@@ -25,9 +31,14 @@ from bayes_epca.inference.state import Smoothing
 from bayes_epca.inference.vi.approximation import Approximation
 from bayes_epca.inference.vi.simulation import VariationalConvergence
 from bayes_epca.priors.fixed_effects import FlatEffects, LearnedEffects, Term
+from bayes_epca.priors.gram import Gram
+from bayes_epca.priors.groups import GroupPrior
 from bayes_epca.priors.joint import Priors
 from bayes_epca.priors.normal import Normal
 from bayes_epca.priors.pooled import Pooled
+from bayes_epca.priors.scores import ScorePrior
+from bayes_epca.priors.smooth import Smooth
+from bayes_epca.priors.traits import Explained
 from bayes_epca.results import Result
 from bayes_epca.terms import Regressors, Terms
 
@@ -37,6 +48,18 @@ RECORDS: dict[str, type] = {
     "schema": Schema,
     "column group": Group,
     "covariate coding": Design,
+    "formula coding": FormulaDesign,
+    "formula factor": Factor,
+    "grouping": Grouping,
+    "places": Places,
+    "study": Study,
+    "smooth": Smooth,
+    "groups": Groups,
+    "score design": ScoreDesign,
+    "group prior": GroupPrior,
+    "score prior": ScorePrior,
+    "gram": Gram,
+    "explained prior": Explained,
     "metric": Metric,
     "problem": Problem,
     "block": Block,
@@ -86,7 +109,11 @@ def described(value: Any) -> tuple[str, dict[str, Any]] | None:
     """A record's kind and its fields, or None for anything else."""
     if type(value) not in _KINDS:
         return None
-    return _KINDS[type(value)], {x: getattr(value, y) for x, y in _attributes(type(value)).items()}
+    # A checkpoint knows its job by a hash of these, which a field that it does not use must not change.
+    fields = (f for f in dataclasses.fields(value) if f.metadata.get("optional"))
+    unused = [f.name for f in fields if getattr(value, f.name) is f.default]
+    names = _attributes(type(value)).items()
+    return _KINDS[type(value)], {x: getattr(value, y) for x, y in names if y not in unused}
 
 
 def built(kind: str, fields: dict[str, Any]) -> Any:

@@ -9,7 +9,7 @@ from bayes_epca.estimators.fitting import prepare
 from bayes_epca.estimators.fitting.prepare import ModelOptions
 from bayes_epca.estimators.validation.settings import greatest_rank, is_share
 from bayes_epca.inference import evaluate
-from bayes_epca.inference.map.deviance import bregman_sums, deviance, reporting_unit
+from bayes_epca.inference.map.deviance import bregman_sums, null_deviance, reporting_unit
 from bayes_epca.inference.map.mode import Mode, fit_mode
 from bayes_epca.progress import progress_bars
 from bayes_epca.results import Result
@@ -44,11 +44,11 @@ def estimate_mode(
     state, deviances, conjugate = mode.state, mode.deviances, 0.0
     if deviances is None:
         half, conjugate = map(float, bregman_sums(state, mode.params))
-        deviances = deviance(state, None), 2 * half
+        deviances = null_deviance(state, mode.params), 2 * half
     return Result(
         encoding, state.problem, mode.params, state.smoothing, deviances, mode.converged,
         _verdict(mode), objective=deviances[1] / 2 + conjugate, trace=mode.trace,
-        raw=mode.raw if state.problem.priors.learned else None,
+        raw=mode.raw if state.problem.priors.shrinks else None,
         penalty=evaluate.penalty(state.problem, mode.raw) / reporting_unit(state.problem),
         faded=state.faded, covariance_root=mode.covariance_root,
         choices={"precision": state.precision} | mode.choices,

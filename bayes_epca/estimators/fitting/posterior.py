@@ -14,7 +14,7 @@ from bayes_epca.estimators.validation import hints
 from bayes_epca.estimators.validation.settings import is_share
 from bayes_epca.inference import policy
 from bayes_epca.inference.draws import Settings
-from bayes_epca.inference.map.deviance import deviance
+from bayes_epca.inference.map.deviance import deviance, null_deviance
 from bayes_epca.inference.map.empirical_bayes import plug_in_priors
 from bayes_epca.inference.mcmc import sampler
 from bayes_epca.inference.start.setup import for_posterior
@@ -58,13 +58,12 @@ def estimate_posterior(
             posterior, choices = as_posterior(state, approx, settings)
 
     mean, judged = posterior.draws.mean(), posterior.convergence
-    effects = state.problem.priors.fixed_effects.at(mean.hyper)
-    at_mean = state.problem.at_dispersions(mean.dispersions)
-    state = state.at(at_mean.with_priors(fixed_effects=effects))
-    plug_in = plug_in_priors(state, approx) if state.problem.priors.learned else None
+    priors = state.problem.priors.at(mean.hyper, mean.group_coef)
+    state = state.at(state.problem.at_dispersions(mean.dispersions).replace(priors=priors))
+    plug_in = plug_in_priors(state, approx) if priors.shrinks else None
     return Result(
         encoding, state.problem.with_priors(plug_in=plug_in), mean.params, state.smoothing,
-        (deviance(state, None), deviance(state, mean.params)), judged.passed, judged.verdict(),
+        (null_deviance(state, mean.params), deviance(state, mean.params)), judged.passed, judged.verdict(),
         tuple(notes), posterior=posterior, choices={"precision": state.precision} | choices,
     ).in_units_of(problem.terms)  # fmt: skip
 

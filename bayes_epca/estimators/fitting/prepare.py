@@ -66,6 +66,7 @@ def with_rank(problem: Problem, options: ModelOptions) -> Problem:
 def check_identified(encoding: Encoding, problem: Problem, options: ModelOptions) -> None:
     if options.plain_epsilon(problem) is None and not options.checkpointer.plain:
         guards.check_total_weight(problem)
+    guards.check_groups(problem)
     if options.sampled or options.epsilon is None:
         guards.check_linked(problem, encoding.rows, encoding.schema.labels)
 
@@ -84,7 +85,7 @@ def initial_state(problem: Problem, options: ModelOptions) -> FitState:
 def model_argument(problem: Problem, options: ModelOptions) -> Problem:
     """The problem as the public NumPyro models take it, with any priors learned."""
     state = initial_state(with_rank(problem, options), options)
-    if state.problem.priors.learned:
+    if state.problem.priors.has_scales:
         state = initialise(state, policy.plan_mode(state.problem), lambda: None)[0]
     ready = densified(state.problem.with_terms(problem.terms), "The table")
     return for_posterior(with_copies(ready)) if options.sampled else with_separation(ready)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_epca.core import Problem
-from bayes_epca.data.table import some
+from bayes_epca.data.table import check_bytes, some
 from bayes_epca.errors import InputError
 from bayes_epca.wording import option
 
@@ -22,6 +22,17 @@ def check_total_weight(problem: Problem) -> None:
         raise InputError(
             f"{option('sample_weight')} adds up to {total:.3g}, and learning the scales of {k} "
             f"components needs at least {k + 1}. {RESCALING}."
+        )
+
+
+def check_groups(problem: Problem) -> None:
+    if (groups := problem.terms.groups) is not None:
+        # A fit holds a few copies of the curvature between each effect and its column's parameters.
+        d, width = problem.shape[1], problem.n_components + problem.row_design.shape[1]
+        size = 32 * d * (sum(groups.sizes) * (width + 1) + len(groups.ends))
+        what = f"The effects of {sum(groups.sizes):,} groups on each of {d:,} columns"
+        check_bytes(
+            size, what, f"Use fewer columns, or move the groups to {option('score_formula')}"
         )
 
 

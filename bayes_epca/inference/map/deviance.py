@@ -27,6 +27,28 @@ def deviance(cached: CachedProblem, params: Parameters | None) -> float:
     return 2 * float(bregman_sums(cached, params)[0])
 
 
+def null_deviance(cached: CachedProblem, params: Parameters) -> float:
+    """With no components. Any groups keep their effects, and the fixed effects are refitted."""
+    if (groups := cached.problem.priors.groups) is None:
+        return deviance(cached, None)
+    cached = cached.at(cached.problem.with_priors(plug_in=None).with_vague_priors())
+    found = deviance(cached, _refitted(cached, params.zeroed_from(0)))
+    if np.isfinite(found):
+        return found
+    # Without the components, the groups' effects leave a bounded domain.
+    return deviance(cached.at(cached.problem.at_groups(0 * groups.coef)), None)
+
+
+def _refitted(cached: CachedProblem, params: Parameters) -> Parameters:
+    """With the best fixed effects for these components."""
+    if pca.applies(cached.problem):
+        return params
+    optimiser = ModeOptimiser(cached.device, params, effects_only=True)
+    if np.isfinite(optimiser.objective or 0.0):
+        optimiser.run(policy.share_tolerance(cached.problem), 200)
+    return optimiser.params
+
+
 def partial_deviances(problem: Problem, params: Parameters) -> list[float]:
     """The deviance with the first 1, 2, …, k − 1 axes, or NaN where those leave the domain.
 
@@ -36,11 +58,6 @@ def partial_deviances(problem: Problem, params: Parameters) -> list[float]:
     cached, found = CachedProblem(problem.standardised().with_vague_priors()), list[float]()
     params = problem.terms.to_standard(params)
     for rank in range(params.rank - 1, 0, -1):
-        params = params.zeroed_from(rank)
-        if not pca.applies(problem):
-            optimiser = ModeOptimiser(cached.device, params, effects_only=True)
-            if np.isfinite(optimiser.objective or 0.0):
-                optimiser.run(policy.share_tolerance(problem), 200)
-                params = optimiser.params
+        params = _refitted(cached, params.zeroed_from(rank))
         found.insert(0, deviance(cached, params))
     return found

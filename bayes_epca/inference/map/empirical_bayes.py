@@ -11,7 +11,7 @@ from bayes_epca.inference.state import FitState
 from bayes_epca.inference.vi import quasi_likelihood
 from bayes_epca.inference.vi.approximation import Approximation
 from bayes_epca.inference.vi.rounds import NOISE_KNOWN, fit_variational
-from bayes_epca.linalg import diagonals
+from bayes_epca.linalg import diagonals, matrix_power
 from bayes_epca.priors.joint import Normals
 from bayes_epca.priors.normal import Normal
 from bayes_epca.progress import Tick
@@ -49,7 +49,17 @@ def learn_priors(
     priors = plug_in_priors(state, approx)
     start = balanced(problem.terms, problem.row_weight, priors, approx.mean)[0]
     problem = problem.with_priors(plug_in=priors, epsilon=np.array(_epsilon(state, approx)))
+    if approx.scores is not None:
+        (coef, gram), kept = approx.explained(problem), np.arange(start.rank) < active
+        root = matrix_power(gram / problem.row_weight.sum(), 0.5)
+        coef = np.vstack([coef, np.zeros(start.rank), root]) * kept
+        problem = problem.with_priors(scores=approx.scores.replace(coef=coef))
     return state.at(problem), start, approx.mean.loadings
+
+
+def learn_groups(state: FitState, start: Parameters, tick: Tick) -> FitState:
+    """The plain model with its groups' effects and scales, which are all that it learns."""
+    return state.at(state.problem.with_priors(groups=_approximate(state, start, tick).groups))
 
 
 def choose_rank(state: FitState, most: int, tick: Tick) -> int:
@@ -108,7 +118,7 @@ def _epsilon(state: FitState, approx: Approximation) -> float:
     more than too high a one. The conjugate prior keeps an uncertain mean away from zero.
     """
     problem = state.problem
-    if not all(family.log_counts for family in problem.families):
+    if not problem.priors.learned or not all(family.log_counts for family in problem.families):
         return float(problem.epsilon)
     complete = min(EPSILON_RATE * approx.variance(problem, state.units), MOST_EPSILON)
     return max(min(problem.observed_share, 1.0) * complete, float(problem.epsilon))

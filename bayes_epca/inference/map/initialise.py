@@ -10,7 +10,7 @@ from bayes_epca._jax import Array
 from bayes_epca.core import Parameters
 from bayes_epca.inference import policy
 from bayes_epca.inference.evaluate import penalised
-from bayes_epca.inference.map.empirical_bayes import learn_priors
+from bayes_epca.inference.map.empirical_bayes import learn_groups, learn_priors
 from bayes_epca.inference.optimise.block_optimiser import ModeOptimiser
 from bayes_epca.inference.policy import ModePlan
 from bayes_epca.inference.start import null_model
@@ -29,12 +29,16 @@ def initialise(state: FitState, plan: ModePlan, tick: Tick) -> tuple[FitState, P
     if plan.subset is not None:
         part, start = state.of_rows(plan.subset), spectral.rows(plan.subset)
 
-    if state.problem.priors.learned:
+    if state.problem.priors.has_scales and not state.problem.priors.shrinks:
+        state = learn_groups(state, start, tick)
+        return state, spectral_start(state), root
+    if state.problem.priors.shrinks:
         part, start, root = learn_priors(part, start, tick)
         learned = part.problem.priors.replace(null_model=state.problem.null_model)
         problem = state.problem.at_dispersions(part.problem.dispersions).replace(priors=learned)
         state = state.replace(problem=problem, faded=part.faded)
-        state = null_model.with_common_effects(state) if problem.terms.rows.widths else state
+        if problem.priors.learned and problem.terms.rows.widths:
+            state = null_model.with_common_effects(state)
     if plan.subset is None:
         return state, start, root
 
@@ -58,11 +62,12 @@ def compiling_ahead(state: FitState) -> Iterator[None]:
     with ThreadPoolExecutor(2) as pool:
         # A step on sparse cells is costly, and one on a mesh must be taken by all its processes.
         if not problem.sparse and device.mesh is None:
-            if problem.priors.learned:
+            if problem.priors.has_scales:
                 noise = quasi_likelihood.NONE if quasi_likelihood.applies(problem) else None
                 moments = blank, Approximation.at(problem, blank).covariances
                 pool.submit(
                     expected, device.with_priors(plug_in=None), *moments, noise, np.array(1)
                 )
-            pool.submit(lambda: ModeOptimiser(device, blank).run(1.0, 1))
+            if problem.priors.scores is None:  # whose plug-in priors will have another shape
+                pool.submit(lambda: ModeOptimiser(device, blank).run(1.0, 1))
         yield

@@ -55,6 +55,8 @@ def fit_mode(
     state = state.replace(most_rounds=min(state.most_rounds, max_iter))
     mode = _find(state, plan, tick, start)
     checked = problem.priors.learned and problem.intercept and mode.state.active and mode.converged
+    # The leverages of groups overlap those of rows and columns, and would be counted twice.
+    checked = checked and problem.terms.groups is None
     if not checked or problem.quadratic or problem.bounded or _plainly_better(mode):
         return mode
 
@@ -76,9 +78,9 @@ def _closed_form(state: FitState) -> Mode:
 
 def _find(state: FitState, plan: ModePlan, tick: Tick, start: Any = None) -> Mode:
     """Learn any priors, optimise Θ and the dispersions in turn, and rotate to principal axes."""
-    learned, stage = state.problem.priors.learned, f"mode at rank {state.problem.n_components}"
+    priors, stage = state.problem.priors, f"mode at rank {state.problem.n_components}"
     saved, root = state.checkpointer.recall(stage), None
-    if learned or not (start or saved):
+    if priors.has_scales or not (start or saved):
         with compiling_ahead(state):
             state, start, root = initialise(state, plan, tick)
     raw, dispersions, trace, remaining = saved or (start, state.problem.dispersions, [], np.inf)
@@ -90,7 +92,7 @@ def _find(state: FitState, plan: ModePlan, tick: Tick, start: Any = None) -> Mod
     trace, converged = np.divide(trace, reporting_unit(state.problem)), remaining < plan.tolerance
     if _scale_is_apart(state.problem):
         state = _with_residual_scale(state, deviance(state, raw))
-    params = axes.fix_signs(axes.principal_axes(state.problem, raw, orthogonal=not learned))
+    params = axes.fix_signs(axes.principal_axes(state.problem, raw, orthogonal=not priors.shrinks))
     return Mode(state, raw, params, trace, bool(converged), plan.choices, covariance_root=root)
 
 
@@ -152,7 +154,7 @@ def _left_out(mode: Mode, null: Mode) -> np.ndarray:
 
 def _scale_is_apart(problem: Problem) -> bool:
     """Whether one scale multiplies the whole objective, so that it cannot move the mode."""
-    return problem.has_common_scale and not problem.priors.learned
+    return problem.has_common_scale and not problem.priors.has_scales
 
 
 def _with_residual_scale(state: FitState, error: float) -> FitState:

@@ -1,6 +1,8 @@
 """Adapting the sampler to warm-up draws: first the parameterisation, then the mass matrix."""
 
+import dataclasses
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,11 +17,14 @@ from bayes_epca.inference.draws import Draws
 from bayes_epca.inference.evaluate import information_blocks
 from bayes_epca.inference.mcmc import constraints, mass_matrix, nuts
 from bayes_epca.inference.mcmc.coordinates import FlatLayout, long_frames, side_sizes, split_designs
+from bayes_epca.inference.mcmc.design_geometry import GroupCurvature, RowGeometry, group_curvature
 from bayes_epca.inference.mcmc.mass_matrix import MassMatrix
 from bayes_epca.linalg import diagonals
 
 #: Draws over which the rows' and columns' blocks are averaged.
 BLOCK_DRAWS = 24
+#: Draws from which the spread of single coordinates is measured.
+SPREAD_DRAWS = 100
 LANCZOS_STEPS = 30
 #: Each direction of the dense correction costs gradients, so past this many it uses fewer points.
 SMALL_CORRECTION = 120
@@ -49,19 +54,53 @@ def first_guess(
     positions = layout.flatten(problem, reference, strong, plain, few)
     rows, columns = (side[:, :k] for side in layout.split(positions)[:2])
     short = (rows, columns)[::order][1]
-    blocks, effects = _mean_blocks(problem, device, strong, positions)
-    blocks = _add_priors(problem, blocks, effects, strong, short)
+    likelihood, effects, groups = _mean_blocks(problem, device, strong, positions)
+    blocks = _add_priors(problem, likelihood, effects, strong, short)
     shares = jax.tree.map(lambda x, y: diagonals(np.linalg.inv(x)[:, k:, k:] @ y), blocks, effects)
     centring = plain.fitted(problem, draws.params, draws.hyper, tuple(x.clip(0, 1) for x in shares))
 
-    traits = problem.column_design.T / problem.priors.fixed_effects.loading_units
-    bases = np.vstack([rows.mean(0), problem.row_design.T]), np.vstack([columns.mean(0), traits])
+    form = constraints.soft_constraints(problem, reference, strong, blocks, centring)
     scales = _rest_scales(problem, strong, layout.split(positions)[2], short)
-    return (
-        constraints.soft_constraints(problem, reference, strong, blocks, centring),
-        mass_matrix.from_blocks(layout, blocks, scales, bases),
-        layout.flatten(problem, reference, strong, centring, few),
+
+    # What a design of groups, places or trees adds.
+    stretch: dict[str, Any] = {}
+    many = draws.evenly(min(len(draws), SPREAD_DRAWS))
+    if groups is not None:
+        own = draws.hyper[:, problem.priors.spans[1]]
+        centring = centring.replace(
+            groups=groups.centring.fitted(problem, draws.params, own, draws.group_coef)
+        )
+    if problem.terms.scores is not None and blocks[0].size:
+        factor = layout.split(layout.flatten(problem, reference, strong, plain, many))[0][:, :k].mT
+        geometry = RowGeometry(problem, factor, many.hyper, likelihood[0], blocks[0], groups)
+        blocks, stretch = (geometry.blocks, blocks[1]), geometry.stretch()
+        centring = centring.replace(residuals=geometry.residual_lengths())
+    if problem.priors.many.any():
+        *_, standard, effects = layout.split(
+            layout.flatten(problem, reference, strong, centring, many)
+        )
+        scales = np.r_[scales, _spreads(standard), np.ones(effects[0].size)]
+    first = mass_matrix.from_blocks(layout, blocks, scales, _bases(problem, rows, columns))
+    positions = layout.flatten(problem, reference, strong, centring, few)
+    return dataclasses.replace(form, centring=centring), first.replace(**stretch), positions
+
+
+def _bases(problem: Problem, rows: np.ndarray, columns: np.ndarray) -> Pair:
+    """The patterns in which all the rows, or all the columns, can move at little cost."""
+    units, groups = problem.priors.fixed_effects.loading_units, problem.priors.groups
+    of_rows, of_columns = (
+        [rows.mean(0), problem.row_design.T],
+        [columns.mean(0), problem.column_design.T / units],
     )
+    if groups is not None and groups.common_units.any():
+        of_columns.append(groups.common_units / units)
+    return np.vstack(of_rows), np.vstack(of_columns)
+
+
+def _spreads(standard: np.ndarray) -> np.ndarray:
+    """Scales for coordinates that should be standard normal, widened where draws show more."""
+    variances = standard.var(axis=0)
+    return np.sqrt(np.maximum(variances * (1 - 3 / np.sqrt(len(standard))), 1))
 
 
 def refine(
@@ -99,29 +138,38 @@ def refine(
 
 def _mean_blocks(
     problem: Problem, device: Problem, strong: np.ndarray, positions: np.ndarray
-) -> tuple[Pair, Pair]:
-    """Each row's and column's curvature from the objective, and from the fixed effects' prior.
+) -> tuple[Pair, Pair, GroupCurvature | None]:
+    """Each row's and column's curvature from the objective and from its effects' prior, and groups'.
 
-    Both are averaged over the positions, which must be in the plain centring.
+    All are averaged over the positions, which must be in the plain centring.
     """
-    layout, k, effects = FlatLayout.of(problem), len(strong), problem.priors.fixed_effects
+    layout, k = FlatLayout.of(problem), len(strong)
     draws = layout.unflatten(problem, strong, Centring.plain(problem), positions)
     cores = measure.effective_core(layout.split(positions)[2], strong)
     short_side = COLUMNS if measure.rows_are_long(problem) else ROWS
-    squares = effects.loading_units[:, None, None] ** 2
-    sums = [np.zeros(())] * 4
+    squares = problem.priors.fixed_effects.loading_units[:, None, None] ** 2
+    sums, of_priors, of_groups = [np.zeros(())] * 2, [], []
     for index, core in enumerate(cores):
         draw = draws[index]
-        at_draw = refreshed(device, problem.at_dispersions(draw.dispersions))
-        blocks = list(information_blocks(at_draw, draw.params, np.array(0.0)))
+        priors = problem.priors.at(draw.hyper, draw.group_coef)
+        at_draw = problem.at_dispersions(draw.dispersions).replace(priors=priors)
+        on_device = refreshed(device, at_draw)
+        blocks = list(information_blocks(on_device, draw.params, np.array(0.0)))
+        if priors.groups is not None:
+            turn = core if short_side == ROWS else np.eye(k)
+            blocks[1], found = group_curvature(at_draw, on_device, draw.params, turn)
+            of_groups.append(found)
         blocks[1] = blocks[1] * squares
         change = np.eye(blocks[short_side].shape[-1])
         change[:k, :k] = core
         blocks[short_side] = change.T @ blocks[short_side] @ change
-        rows, columns = effects.at(draw.hyper).normals(problem.context, draw.params.coefs, (0, 0))
-        blocks += [rows.precision, columns.precision * squares]
+        rows, columns = priors.fixed_effects.normals(problem.context, draw.params.coefs, (0, 0))
+        of_priors.append((rows.precision, columns.precision * squares))
         sums = [old + new / len(cores) for old, new in zip(sums, blocks, strict=True)]
-    return (sums[0], sums[1]), (sums[2], sums[3])
+    groups = jax.tree.map(lambda *x: sum(x) / len(x), *of_groups) if of_groups else None
+    # A scale that is sometimes near zero would dominate a mean of the precisions.
+    effects = jax.tree.map(lambda *x: np.median(x, axis=0), *of_priors)
+    return (sums[0], sums[1]), effects, groups and groups.normalised(problem)
 
 
 def _add_priors(
@@ -150,7 +198,7 @@ def _rest_scales(
     sizes = np.sqrt(np.mean(np.sum((cores * lengths) ** 2, axis=2), axis=0))
     unit = np.where(sizes > 0, sizes, 1e-3) / np.sqrt(sum(problem.shape))
     scales = [np.where(strong[:, None], 1.0, unit[:, None] / lengths).reshape(k * k)]
-    scales.append(np.full(problem.priors.fixed_effects.hyper.size, 0.1))
+    scales.append(np.full(np.sum(~problem.priors.many), 0.1))
     for block in problem.blocks:
         if block.dispersion is not None:
             cells = block.x.size / len(block.dispersion.unconstrained)

@@ -7,6 +7,7 @@ from types import ModuleType
 import numpy as np
 import xarray as xr
 
+from bayes_epca._jax import Array
 from bayes_epca.core import Parameters, Problem
 from bayes_epca.inference import axes
 from bayes_epca.inference.draws import Draws
@@ -92,20 +93,27 @@ def sampled_cells(shape: tuple[int, int], seed: int) -> tuple[np.ndarray, np.nda
     return np.divmod(np.random.default_rng(seed).choice(n * d, min(CELLS, n * d), replace=False), d)
 
 
-def theta(problem: Problem, params: Parameters, seed: int) -> np.ndarray:
+def theta(problem: Problem, params: Parameters, seed: int, group_coef: Array = None) -> np.ndarray:
     """Draws of a seeded sample of Θ's cells, less any offset."""
     rows, columns = sampled_cells(problem.shape, seed)
     cells = np.einsum("sik,ski->si", params.scores[:, rows], params.loadings[:, :, columns])
     cells += np.einsum("ip,spi->si", problem.row_design[rows], params.column_coef[:, :, columns])
     cells += np.einsum("siq,iq->si", params.row_coef[:, rows], problem.column_design[columns])
+    if (groups := problem.terms.groups) is not None and group_coef is not None:
+        cells += np.sum(
+            groups.values[rows] * group_coef[:, groups.codes[rows], columns[:, None]], 2
+        )
     return cells
 
 
 def identified(problem: Problem, draws: Draws, seed: int) -> dict[str, np.ndarray]:
     """Draws of the quantities that the model identifies, from draws that are principal axes."""
     params = draws.params
-    cells = theta(problem, params, seed)
+    cells = theta(problem, params, seed, draws.group_coef)
     coefs = params.column_coef[:, int(problem.terms.rows.constant) :].reshape(len(draws), -1)
+    if (design := problem.terms.scores) is not None and params.rank:
+        through_scores = np.linalg.pinv(design.covariates) @ params.scores @ params.loadings
+        coefs = np.hstack([coefs, through_scores.reshape(len(draws), -1)])
     chosen = np.random.default_rng(seed).permutation(coefs.shape[1])[: CELLS // 3]
     dispersions = [u.reshape(len(draws), -1) for u in draws.dispersions if u is not None]
     return {
@@ -113,7 +121,7 @@ def identified(problem: Problem, draws: Draws, seed: int) -> dict[str, np.ndarra
         "singular values": axes.singular_values(params, problem.row_weight),
         "dispersions": np.hstack([cells[:, :0], *dispersions]),
         "coefficients": coefs[:, chosen],
-        SCALES: draws.hyper,
+        SCALES: draws.hyper[:, ~problem.priors.many],
     }
 
 

@@ -16,7 +16,7 @@ from bayes_epca.linalg import diagonals, split_flat
 
 @dataclass(frozen=True)
 class FlatLayout:
-    """The vector holds the rows, the columns, the core, the hyperparameters and the dispersions.
+    """The vector holds the arrays of `Problem.sampled_shapes`, one after another.
 
     Called with a position and (problem, parameterisation), a layout gives `model`'s potential.
     """
@@ -36,11 +36,12 @@ class FlatLayout:
         return split_flat(flat, self.shapes)
 
     def __call__(self, position: Array, context: tuple[Problem, measure.Parameterisation]) -> Array:
-        rows, columns, core, hyper, *dispersions = self.split(position)
-        k = self.k
+        rows, columns, core, few, *dispersions, many, groups = self.split(position)
+        k, hyper = self.k, _joined(context[0], few, many)
         sites = {
             "row_factor": rows[:k].T, "row_coef": rows[k:].T, "core": core,
             "column_factor": columns[:k].T, "column_coef": columns[k:], "hyperparameters": hyper,
+            "group_coef": groups,
         } | {f"dispersion_{index}": u for index, u in enumerate(dispersions)}  # fmt: skip
         with TRACING:
             return potential_energy(model, context, {}, sites)
@@ -49,12 +50,17 @@ class FlatLayout:
         self, problem: Problem, strong: np.ndarray, centring: Centring, positions: np.ndarray
     ) -> Draws:
         """The parameters at (draws, size) positions."""
-        rows, columns, core, hyper, *dispersions = self.split(positions)
+        rows, columns, core, few, *dispersions, many, groups = self.split(positions)
         k, core = self.k, measure.effective_core(core, strong)
-        scores, loadings = measure.assemble(problem, rows[:, :k].mT, columns[:, :k].mT, core)
+        factor = rows[:, :k].mT
+        factor = factor if centring.residuals is None else centring.residuals.actual(factor)[0]
+        scores, loadings = measure.assemble(problem, factor, columns[:, :k].mT, core)
         moved = Parameters(scores, loadings, columns[:, k:], rows[:, k:].mT)
         kept = (u if u.size else None for u in dispersions)
-        return Draws(centring.coefficients(problem, moved, hyper)[0], tuple(kept), hyper)
+        params, hyper, coef, _ = centring.actual(
+            problem, moved, _joined(problem, few, many), groups
+        )
+        return Draws(params, tuple(kept), hyper, group_coef=coef if coef.size else None)
 
     def flatten(
         self, problem: Problem, reference: Array, strong: Array, centring: Centring, draws: Draws
@@ -85,10 +91,20 @@ class FlatLayout:
         scores, loadings = measure.assemble(problem, rows, columns, whole_core)
         coef, null = draws.params.column_coef, problem.null_space
         params = Parameters(scores, loadings, coef - coef @ null @ null.T, draws.params.row_coef)
-        row_coef, column_coef = centring.coordinates(problem, params, draws.hyper)
-        parts = [rows.mT, row_coef.mT, columns.mT, column_coef.mT, core, draws.hyper]
-        parts += [u for u in draws.dispersions if u is not None]
-        return np.hstack([part.reshape(len(draws), -1) for part in parts])
+        coefs, hyper, groups = centring.coordinates(problem, params, draws.hyper, draws.group_coef)
+        rows = rows if centring.residuals is None else centring.residuals.coordinates(rows)
+        many = problem.priors.many
+        parts = [rows.mT, coefs[0].mT, columns.mT, coefs[1].mT, core, hyper[:, ~many]]
+        parts += [*draws.dispersions, hyper[:, many], groups]
+        return np.hstack([part.reshape(len(draws), -1) for part in parts if part is not None])
+
+
+def _joined(problem: Problem, few: Array, many: Array) -> Array:
+    """The hyperparameters in the priors' own order."""
+    if not many.size:
+        return few
+    order = np.argsort(np.argsort(problem.priors.many, kind="stable"))
+    return few.__array_namespace__().concatenate([few, many], axis=-1)[..., order]
 
 
 def split_designs(problem: Problem, params: Parameters) -> tuple[Parameters, Pair]:

@@ -2,7 +2,8 @@
 
 It has three layers, each fitted to the curvature averaged over draws:
 
-1. A block for each row and for each column.
+1. A block for each row and for each column. If the rows have a design of groups or places, moves
+   of many rows along it are then stretched.
 2. A dense correction among the moves that shift all rows, or all columns, along the components.
    The blocks cannot see that these nearly cancel in Θ.
 3. A low-rank correction for the stiffest and the flattest directions that are left.
@@ -18,8 +19,9 @@ import numpy as np
 
 from bayes_epca._jax import Array, Frozen, pytree, static
 from bayes_epca.core import Pair
+from bayes_epca.groups import MixedDesign
 from bayes_epca.inference.mcmc.coordinates import FlatLayout
-from bayes_epca.linalg import matrix_power, split_flat
+from bayes_epca.linalg import matrix_power, spliced, split_flat
 
 #: Multiplies each of some (count, size) directions by the mean Hessian.
 Hessian = Callable[[np.ndarray], np.ndarray]
@@ -64,16 +66,30 @@ class MassMatrix(Frozen):
     correction: Array  # (r, r) in the coordinates of `expand`
     extremes: LowRank
     layout: FlatLayout = static()
+    #: Orthonormal directions among the rows, and the (M, k + q) stretch of each.
+    directions: MixedDesign | None = None
+    stretches: Array = None
 
     def scale_step(self, z: Array) -> Array:
         """The change of position for a step in the standard normal's coordinates."""
         z = self.extremes.apply(z)
-        return self._unscale(z) + self.expand(self.correction @ self.reduce(self._scale(z)))
+        along = self.expand(self.correction @ self.reduce(self._stretched(self._scale(z), -1)))
+        return self._stretched(self._unscale(z), 1) + along
 
     def scale_gradient(self, gradient: Array) -> Array:
         """The gradient in those coordinates. This is the transpose of `scale_step`."""
-        along = self.expand(self.correction @ self.reduce(gradient))
-        return self.extremes.apply(self._unscale(gradient) + self._scale(along))
+        along = self._stretched(self.expand(self.correction @ self.reduce(gradient)), -1)
+        return self.extremes.apply(self._unscale(self._stretched(gradient, 1)) + self._scale(along))
+
+    def first_layer(self, vector: Array) -> Array:
+        """The precision that the first layer stands for, times a vector."""
+        return self._stretched(self._scale(self._scale(self._stretched(vector, -1))), -1)
+
+    def _stretched(self, vector: Array, power: int) -> Array:
+        if self.directions is None:
+            return vector
+        rows = self.directions.scaled(self.layout.split(vector)[0].T, self.stretches**power)
+        return spliced(vector, slice(0, rows.size), rows.T)
 
     def expand(self, coefficients: Array) -> Array:
         """The change of position for the r coefficients of the dense correction."""
@@ -109,20 +125,19 @@ def from_blocks(layout: FlatLayout, blocks: Pair, scales: np.ndarray, bases: Pai
     roots = jax.tree.map(lambda x: np.moveaxis(matrix_power(x, 0.5), 0, -1).copy(), blocks)
     inverses = jax.tree.map(lambda x: np.moveaxis(matrix_power(x, -0.5), 0, -1).copy(), blocks)
     rank = sum(len(root) * len(basis) for root, basis in zip(roots, bases, strict=True))
-    always = layout.edges[4] - layout.edges[2]  # the core and the hyperparameters
-    rank += scales.size if scales.size - always <= DENSE_REST else always
+    edges = layout.edges  # the core and the few hyperparameters always join
+    rank += (edges[-3] if edges[-3] - edges[4] <= DENSE_REST else edges[4]) - edges[2]
     extremes = LowRank.identity(EXTREMES, layout.edges[-1])
     return MassMatrix(roots, inverses, scales, bases, np.zeros((rank, rank)), extremes, layout)
 
 
 def with_scales(matrix: MassMatrix, hessian: Hessian) -> MassMatrix:
     """Measure the scales of hyperparameters and dispersions at once, as they barely interact."""
-    first = matrix.layout.k**2
-    scales, direction = matrix.scales.copy(), np.zeros(matrix.layout.edges[-1])
-    if scales.size > first:
-        rough = direction[first - scales.size :] = scales[first:]
-        bend = hessian(direction[None])[0, first - scales.size :] / rough
-        scales[first:] = (np.abs(bend) + 1) ** -0.5
+    edges, scales = matrix.layout.edges, matrix.scales.copy()
+    at, own = slice(edges[3], edges[-3]), slice(edges[3] - edges[2], edges[-3] - edges[2])
+    if scales[own].size:
+        bend = hessian(spliced(np.zeros(edges[-1]), at, scales[own])[None])[0, at] / scales[own]
+        scales[own] = (np.abs(bend) + 1) ** -0.5
     return matrix.replace(scales=scales)
 
 
@@ -135,7 +150,7 @@ def with_correction(matrix: MassMatrix, hessian: Hessian, idle: np.ndarray) -> M
     if not active.any():
         return matrix
     units = np.eye(rank)[active]
-    scaled = (matrix._scale(matrix._scale(matrix.expand(unit))) for unit in units)
+    scaled = (matrix.first_layer(matrix.expand(unit)) for unit in units)
     metric = np.array([matrix.reduce(x) for x in scaled])[:, active]
     lengths = np.sqrt(np.diag(metric)) + 1e-300
     values, vectors = np.linalg.eigh(metric / lengths / lengths[:, None])

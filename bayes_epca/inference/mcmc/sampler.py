@@ -41,6 +41,7 @@ def sample(
 
     statistics, draws = run.statistics(), join_chains(now.kept)
     axes.align(state.problem, draws.params)
+    draws = draws.with_score_coef(state.problem, settings.seed)
     if copies is not None:
         params = jax.tree.map(np.copy, draws.params.rows(slice(n)))
         draws = draws.replace(params=params, roots=draws.score_roots(state.problem.row_weight))

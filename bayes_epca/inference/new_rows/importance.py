@@ -1,7 +1,7 @@
 """The posterior of new rows' scores, under each of several draws of the columns' parameters.
 
-A new row's prior is normal, with the covariance of the fitted scores. Given a draw, the row's
-posterior has few dimensions, and is sampled by importance resampling from its Laplace fit.
+Given a draw, a row's posterior has few dimensions, and is sampled by importance resampling from its
+Laplace fit.
 """
 
 import jax
@@ -10,13 +10,20 @@ import numpy as np
 import scipy.stats
 from scipy.special import softmax
 
-from bayes_epca._jax import Array, compiled, double
-from bayes_epca.core import Parameters, Problem
+from bayes_epca._jax import Array, compiled
+from bayes_epca.core import Pair, Problem
 from bayes_epca.core.objective import row_losses
 from bayes_epca.inference.draws import Draws
-from bayes_epca.inference.new_rows.scoring import batches, fisher_scoring, row_objective
-from bayes_epca.inference.start.separation import with_separation
+from bayes_epca.inference.new_rows.laws import RowLaw, stratified
+from bayes_epca.inference.new_rows.scoring import (
+    batches,
+    first_rows,
+    fisher_scoring,
+    in_groups,
+    row_objective,
+)
 from bayes_epca.linalg import cholesky, damped_inverse
+from bayes_epca.priors.normal import Normal
 
 #: The number of proposals, and the degrees of freedom of their Student's t distribution.
 PROPOSALS, TAILS = 32, 10
@@ -32,49 +39,53 @@ def _losses(problem: Problem, points: Array, right: Array) -> Array:
     return jax.lax.map(one, points)
 
 
-@double
-def row_posterior(
-    problem: Problem, draws: Draws, weight: np.ndarray, seed: int
-) -> tuple[Draws, Parameters]:
-    """One draw of the new rows for each given draw, and their posterior mean.
+def importance_sample(
+    problem: Problem, draws: Draws, law: RowLaw, rng: np.random.Generator
+) -> Pair:
+    """One draw of each row's parameters for each given draw, and their posterior mean.
 
-    `weight` holds the training rows' weights. All rows share their random numbers, so that a row's
-    result does not depend on its place in the batch.
+    All rows share their random numbers, so that a row's result does not depend on its place in the
+    batch.
     """
-    (n, _), k, rng = problem.shape, draws.params.rank, np.random.default_rng(seed)
-    size, roots = k + problem.column_design.shape[1], draws.score_roots(weight)
-    freedom = max(weight.sum() - problem.row_design.shape[1], 1)
-    covariances = roots.mT.astype(float) @ roots / freedom
-    problem = with_separation(problem.replace(row_weight=np.ones(n)))
+    n, size = problem.shape[0], draws.params.rank + problem.column_design.shape[1]
     student = scipy.stats.multivariate_t(np.zeros(max(size, 1)), df=TAILS)
     half = student.rvs((len(draws), PROPOSALS // 2), rng).reshape(len(draws), PROPOSALS // 2, -1)
     noise = np.concatenate([half, -half], axis=1)[..., :size]
     log_proposal = -(TAILS + size) / 2 * np.log1p(np.sum(noise**2, axis=2, keepdims=True) / TAILS)
-    gumbel = rng.gumbel(size=log_proposal.shape)
-
+    gumbel, standard = rng.gumbel(size=log_proposal.shape), stratified(rng, len(draws), size)
     chosen, mean = np.zeros((len(draws), n, size)), np.zeros((n, size))
     for rows, index, batch in batches(problem) if size else ():
         part, count = problem.take_rows(index), rows.stop - rows.start
-        own = np.hstack([np.zeros((len(index), k)), part.null_model.row_coef])
+        own = first_rows(part, np.zeros(draws.params.rank))
+        # A row with no cells keeps its prior, if that is proper and cannot leave the domain.
+        blank = sum(block.by_row()[1] for block in part.blocks) == 0
+        blank &= (law.typical or part.priors.learned) and not problem.bounded
         for number in range(len(draws)):
-            draw = draws[number]
-            if problem.bounded:
-                # The draw's mean row is inside the domain, and the last solution may not be.
-                own = np.tile(draw.params.stacked[0].mean(axis=0, dtype=float), (len(index), 1))
-            prior = part.priors.fixed_effects.row_normal(part.context, draw.hyper)
-            prior = prior.in_basis(problem.terms.columns.basis)
-            prior = prior.with_components(damped_inverse(covariances[number], 1e-12))
-            at_draw = batch.at_dispersions(draw.dispersions)
-            right = draw.params.right(problem.terms).astype(float)
-            own, information = fisher_scoring(row_objective(at_draw, right), own, prior, 1e-5)
+            draw, prior = draws[number], law.normal(part, number)
+            pick, average = np.zeros((2, len(index), size))
+            if not blank.all():
+                if problem.bounded:
+                    # The draw's mean row is inside the domain, and the last solution may not be.
+                    own = np.tile(draw.params.stacked[0].mean(axis=0, dtype=float), (len(index), 1))
+                at_draw = in_groups(batch, part, draw.group_coef).at_dispersions(draw.dispersions)
+                right = draw.params.right(problem.terms).astype(float)
+                own, points, loss = _proposals(at_draw, right, own, prior, noise[number])
+                log_weight = np.nan_to_num(-loss - log_proposal[number], nan=-1e300, neginf=-1e300)
+                pick = points[np.argmax(log_weight + gumbel[number], axis=0), np.arange(len(index))]
+                average = np.einsum("pi,pir->ir", softmax(log_weight, axis=0), points)
+            if blank.any():
+                spread = cholesky(damped_inverse(prior.precision, 1e-12)) @ standard[number]
+                pick[blank], average[blank] = (prior.mean + spread)[blank], prior.mean[blank]
+            chosen[number, rows] = pick[:count]
+            mean[rows] += average[:count]
+    return chosen, mean / len(draws)
 
-            root = cholesky(damped_inverse(information, 1e-12))
-            points = own + np.einsum("irs,ps->pir", root, noise[number])
-            loss = _losses(at_draw, points, right) + prior.penalty(points)
-            log_weight = np.nan_to_num(-loss - log_proposal[number], nan=-1e300, neginf=-1e300)
-            points = np.where(np.isfinite(loss)[..., None], points, own)
-            pick = np.argmax(log_weight + gumbel[number], axis=0)
-            chosen[number, rows] = points[pick, np.arange(len(index))][:count]
-            mean[rows] += np.einsum("pi,pir->ir", softmax(log_weight, axis=0), points)[:count]
-    average = draws.mean().params.with_rows(mean / len(draws))
-    return Draws(draws.params.with_rows(chosen), draws.dispersions, draws.hyper), average
+
+def _proposals(
+    batch: Problem, right: np.ndarray, start: np.ndarray, prior: Normal, noise: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows' modes, points about them, and the negative log posterior at those."""
+    own, information = fisher_scoring(row_objective(batch, right), start, prior, 1e-5)
+    points = own + np.einsum("irs,ps->pir", cholesky(damped_inverse(information, 1e-12)), noise)
+    loss = _losses(batch, points, right) + prior.penalty(points)
+    return own, np.where(np.isfinite(loss)[..., None], points, own), loss

@@ -4,7 +4,7 @@ import numpy as np
 
 from bayes_epca.core import Problem
 from bayes_epca.linalg import orthonormal, weighted_grams
-from bayes_epca.priors.fixed_effects import FlatEffects
+from bayes_epca.priors.fixed_effects import FlatEffects, LearnedEffects
 
 
 def _separated(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
@@ -36,6 +36,6 @@ def _separated(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
 
 def with_separation(problem: Problem) -> Problem:
     """Mark the separated rows and columns. Learned priors keep them finite without this."""
-    if problem.priors.learned:
+    if isinstance(problem.priors.fixed_effects, LearnedEffects):
         return problem
     return problem.with_priors(fixed_effects=FlatEffects(*_separated(problem)))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayes_epca._jax import Array, compiled
-from bayes_epca.core import Block, Parameters, Problem
+from bayes_epca.core import Block, Pair, Parameters, Problem
 from bayes_epca.core.passes import row_pass, total
 from bayes_epca.families.special import slopes
 from bayes_epca.inference.axes import diagonalise
@@ -48,16 +48,20 @@ def _multiply(problem: Problem, probe: Array, carried: Array) -> tuple[Any, Any]
     return row_pass(visit, problem, None)
 
 
-def _residuals(problem: Problem, block: Block, carried: Array) -> tuple[Array, Array]:
-    family = block.family
-    eta = problem.null_predictor(block)
+def null_scores(problem: Problem, block: Block, carried: Array) -> Pair:
+    """Each cell's score and information under the null model and any groups, before its weight."""
+    family, eta = block.family, problem.null_predictor(block)
     if block.anchor is None:
         eta = eta + problem.block_part(block, carried).astype(eta.dtype)
-    eta = jnp.broadcast_to(eta, block.x.shape)
-    information = family.weight * family.information(eta)
+    eta = problem.with_group_effects(block, jnp.broadcast_to(eta, block.x.shape))
     score = -family.weight * slopes(lambda at: family.loss(at, family.statistic(block.x)), eta)
+    return score, family.weight * family.information(eta)
+
+
+def _residuals(problem: Problem, block: Block, carried: Array) -> tuple[Array, Array]:
+    score, information = null_scores(problem, block, carried)
     residual = score * jax.lax.rsqrt(information + 1e-30)
-    if not family.quadratic:
+    if not block.family.quadratic:
         # One huge count should not take a component for itself.
         residual *= jax.lax.rsqrt(1 + jnp.abs(residual) / 4)
     return residual * jnp.sqrt(block.weigh(1.0)), block.weigh(information)

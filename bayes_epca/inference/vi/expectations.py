@@ -14,6 +14,14 @@ from bayes_epca.inference.vi import quasi_likelihood
 from bayes_epca.linalg import outer_products, quadratic_forms, weighted_grams
 
 
+class GroupSums(NamedTuple):
+    """For each column, the sums by level that Newton's step for the groups' effects needs."""
+
+    slope: Array  # (d, L)
+    cross: Array  # (d, L, m) the curvature between a level's effect and the column's parameters
+    pairs: Array  # (d, P) the curvature between two levels, for each of `Groups.ends`
+
+
 class Expected(NamedTuple):
     """For each row, or for each column, with m parameters. Row weights are not included."""
 
@@ -22,6 +30,7 @@ class Expected(NamedTuple):
     #: (n or d, k, m′): the curvature times the other side's covariance. Large loadings on uncertain
     #: scores add variance to η, so this term shrinks the loadings, and likewise the scores.
     spread: Array
+    groups: GroupSums | None = None  # for the columns
 
 
 class Excess(NamedTuple):
@@ -67,7 +76,9 @@ def _in_block(
     family, k, weight = block.family, chunk.n_components, chunk.row_weight.astype(eta.dtype)
     variances = (
         quadratic_forms(row_covariance, moments),
-        quadratic_forms(outer_products(rows), column_covariance),
+        chunk.with_group_effects(
+            block, quadratic_forms(outer_products(rows), column_covariance), variances=True
+        ),
     )
     nodes, shares = family.nodes(eta, jnp.maximum(variances[0] + variances[1], 0))
     slope = slopes(lambda at: data_loss(block, at) + prior_loss(chunk, block, at), nodes)
@@ -98,6 +109,18 @@ def _in_block(
             (discount * slope).T @ (weight[:, None] * rows),
             weighted_grams(weights.T, rows * jnp.sqrt(weight)[:, None]),
             jnp.tensordot(weights.T, weight[:, None, None] * row_covariance[:, :k], 1),
+            by_level(),
+        )
+
+    def by_level() -> GroupSums | None:
+        if (groups := chunk.terms.groups) is None or groups.pairs is None:
+            return None
+        curvature = weight[:, None] * weights
+        cross = groups.reduce((curvature[:, :, None] * rows[:, None]).reshape(len(rows), -1))
+        return GroupSums(
+            groups.reduce(weight[:, None] * discount * slope).T,
+            cross.reshape(len(cross), curvature.shape[1], -1).swapaxes(0, 1),
+            groups.pairs.reduce(curvature).T,
         )
 
     def blank(count: int, own: Array, other: Array) -> Expected:
@@ -106,9 +129,10 @@ def _in_block(
 
     n, m = eta.shape
     unused = (None, None) if noise is None else (jnp.zeros(5), jnp.zeros((m, 2), eta.dtype))
+    no_levels = jax.tree.map(jnp.zeros_like, by_level())
     by_row, sums, totals, by_column = jax.lax.cond(
         side == 0,
-        lambda: (*for_rows(), blank(m, rows, columns)),
+        lambda: (*for_rows(), blank(m, rows, columns)._replace(groups=no_levels)),
         lambda: (blank(n, columns, rows), *unused, for_columns()),
     )
     return (by_row, sums), (by_column, totals)

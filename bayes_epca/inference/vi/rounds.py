@@ -11,6 +11,7 @@ from bayes_epca.inference.state import FitState
 from bayes_epca.inference.vi import quasi_likelihood
 from bayes_epca.inference.vi.approximation import Approximation
 from bayes_epca.inference.vi.expectations import expected
+from bayes_epca.inference.vi.level_shifts import best_level_shifts
 from bayes_epca.inference.vi.newton import newton_update
 from bayes_epca.inference.vi.shifts import best_shifts
 from bayes_epca.linalg import diagonals, outer_products
@@ -53,15 +54,19 @@ def fit_variational(
 
 def _round(state: FitState, approx: Approximation, least_factor: float) -> Approximation:
     state = state.at(approx.applied(state.problem).with_priors(plug_in=None))
-    problem, before, changes = state.problem, approx.mean, []
+    problem, before, groups, changes = state.problem, approx.mean, approx.groups, []
 
     # The columns and then the rows, on the objective averaged over the approximation.
     for side in (COLUMNS, ROWS):
         moments = approx.mean, approx.covariances
-        *found, excess = expected(state.device, *moments, approx.noise, np.array(side))
+        *found, excess = expected(approx.device(state), *moments, approx.noise, np.array(side))
         approx = newton_update(state, approx, side, found[side])
         del found, moments  # for a wide table these are large, and so is the next pass
-    mean, covariances = best_shifts(problem, approx.priors(state), approx.mean, approx.covariances)
+    if groups is not None:
+        approx, change = _with_level_shifts(state, approx, groups.coef)
+        changes.append(change)
+    priors, problem = approx.priors(state), problem.with_priors(scores=approx.scores)
+    mean, covariances = best_shifts(problem, priors, approx.mean, approx.covariances)
     approx = approx.replace(mean=mean, covariances=covariances, rounds=approx.rounds + 1)
 
     # The priors' scales.
@@ -81,7 +86,7 @@ def _round(state: FitState, approx: Approximation, least_factor: float) -> Appro
         )
         approx = approx.replace(noise=noise, information=excess.information)
     if jax.tree.leaves(approx.dispersions):
-        steps, gain, precisions = cox_reid.newton_step(state.device, mean, covariances)
+        steps, gain, precisions = cox_reid.newton_step(approx.device(state), mean, covariances)
         dispersions = jax.tree.map(np.add, approx.dispersions, steps)
         approx = approx.replace(dispersions=dispersions, precisions=precisions)
         moved = np.concatenate([x.ravel() for x in jax.tree.leaves(steps)])
@@ -99,6 +104,21 @@ def _round(state: FitState, approx: Approximation, least_factor: float) -> Appro
     approx = approx.normalised(problem, before)
     changes += [noise_change, _distance(problem, approx, before)]
     return approx.replace(change=float(max(changes)))
+
+
+def _with_level_shifts(
+    state: FitState, approx: Approximation, before: np.ndarray
+) -> tuple[Approximation, float]:
+    """Also how far the groups' effects have now moved from `before`, in standard deviations."""
+    problem, mean = best_level_shifts(
+        approx.applied(state.problem),
+        lambda x: approx.replace(mean=x).priors(state)[0],
+        approx.mean,
+    )
+    groups = problem.priors.groups
+    assert groups is not None
+    change = np.sqrt(np.mean((groups.coef - before) ** 2 / groups.variances))
+    return approx.replace(mean=mean, groups=groups), float(change)
 
 
 def _distance(problem: Problem, approx: Approximation, before: Parameters) -> float:

@@ -6,7 +6,7 @@ or column at a time barely move in that direction, and independent normals miss 
 
 import numpy as np
 
-from bayes_epca.core import Pair, Parameters, Problem
+from bayes_epca.core import ROWS, Pair, Parameters, Problem
 from bayes_epca.linalg import cholesky, damped_inverse, outer_products
 from bayes_epca.priors.joint import Normals
 
@@ -27,6 +27,13 @@ class Shift:
         moments[:, :k, :k] += covariances[1 - side][:, :k, :k]
         self.pull = self.other_weight[:, None, None] * self.other.precision[:, k:, k:]
         precision = np.kron((self.design.T * self.weight) @ self.design, self.own.precision.mean(0))
+        #: What is left of the design once the scores' own design has explained what it can.
+        self.unexplained = None
+        if side == ROWS and (prior := problem.priors.scores) and (scores := problem.terms.scores):
+            coef, left = prior.regression(scores, self.weight, self.design)
+            self.unexplained = self.design - scores.expand(coef)
+            of_scores = np.pad(self.own.precision[0, :k, :k], (0, self.own.mean.shape[1] - k))
+            precision += np.kron(left - (self.design.T * self.weight) @ self.design, of_scores)
         by_others = np.tensordot(self.pull, moments, (0, 0)).transpose(0, 2, 1, 3)
         self.covariance = damped_inverse(precision + by_others.reshape(precision.shape), 1e-9)
 
@@ -34,6 +41,9 @@ class Shift:
         """The shift with the highest prior density, on average under any `covariances`."""
         k, stacked = self.k, params.stacked
         slope = (self.design.T * self.weight) @ self.own.slope(stacked[self.side])
+        if self.unexplained is not None:
+            sums = (self.unexplained.T * self.weight) @ params.scores
+            slope[..., :k] = sums @ self.own.precision[0, :k, :k]
         others = self.other.slope(stacked[1 - self.side])[..., k:] * self.other_weight[:, None]
         slope -= others.mT @ params.designs(self.terms)[self.side]
         if covariances is not None:

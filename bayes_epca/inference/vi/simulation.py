@@ -13,6 +13,7 @@ from bayes_epca.inference.draws import Draws, Posterior, Settings, join_chains
 from bayes_epca.inference.start.spectral import spectral_start
 from bayes_epca.inference.state import FitState
 from bayes_epca.inference.vi.approximation import Approximation
+from bayes_epca.inference.vi.design_noise import DesignNoise
 from bayes_epca.inference.vi.rounds import SETTLED, fit_variational
 from bayes_epca.inference.vi.shifts import Shift
 from bayes_epca.linalg import cholesky
@@ -66,11 +67,14 @@ def approximate(state: FitState, tick: Tick, rough: bool) -> tuple[FitState, App
     return approximate(state, tick, rough)
 
 
-def _simulator(state: FitState, approx: Approximation, seed: int) -> Callable[[int], Draws]:
-    mean, rng, shift = approx.mean, np.random.default_rng(seed), None
-    roots = [cholesky(covariance) for covariance in approx.covariances]
-    if state.problem.terms.rows.widths and mean.rank:
-        shift = Shift(state.problem, ROWS, approx.priors(state), mean, approx.covariances)
+def _simulator(
+    state: FitState, approx: Approximation, seed: int, shared: bool = True
+) -> Callable[[int], Draws]:
+    mean, rng, shift, problem = approx.mean, np.random.default_rng(seed), None, state.problem
+    design = DesignNoise(state, approx, rng)
+    roots = [cholesky(covariance) for covariance in design.covariances]
+    if problem.terms.rows.widths and mean.rank:
+        shift = Shift(problem, ROWS, approx.priors(state), mean, approx.covariances)
 
     def simulate(count: int) -> Draws:
         def dispersion(centre: np.ndarray, precision: np.ndarray) -> np.ndarray:
@@ -81,11 +85,13 @@ def _simulator(state: FitState, approx: Approximation, seed: int) -> Callable[[i
             centre + np.moveaxis(root @ rng.standard_normal((*centre.shape, count)), -1, 0)
             for centre, root in zip(mean.stacked, roots, strict=True)
         )
-        params = Parameters.from_stacked(rows, columns, mean.rank)
+        params = Parameters.from_stacked(design.with_rows(rows), columns, mean.rank)
         params = params if shift is None else shift.drawn(params, rng)
         precisions = approx.precisions or approx.dispersions
         dispersions = jax.tree.map(dispersion, approx.dispersions, precisions)
-        return Draws(params, dispersions, np.tile(approx.fixed_effects.hyper, (count, 1)))
+        return design.completed(
+            Draws(params, dispersions, np.tile(problem.priors.hyper, (count, 1))), shared
+        )
 
     return simulate
 
@@ -99,6 +105,7 @@ def as_posterior(
     batches = row_chunks(count, policy.parameter_count(problem), scale=4)
     draws = join_chains([[simulate(x.stop - x.start).as_axes(problem, dtype)] for x in batches])
     axes.align(problem, draws.params)
+    draws = draws.with_score_coef(problem, settings.seed)
     convergence = VariationalConvergence(approx.rounds, approx.change)
     stopping = f"when a round moves the fit by {SETTLED} standard deviations"
     used = settings.replace(chains=1, draws=count)
@@ -110,4 +117,4 @@ def sampler_start(state: FitState, approx: Approximation, seed: int) -> Draws:
     """Draws that are nearly typical. They could leave a bounded domain, so there it is the mean."""
     if state.problem.bounded:
         return Draws.single(state.problem, approx.mean)
-    return _simulator(state, approx, seed)(START_DRAWS)
+    return _simulator(state, approx, seed, shared=False)(START_DRAWS)
