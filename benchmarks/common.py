@@ -60,13 +60,15 @@ def peak_gib():
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**20
 
 
-def peer(environment, script, name, X, *arguments):
-    """Run a peer on a table. Returns the arrays that it wrote, by name, with its `seconds`."""
+def peer(environment, script, name, X, *arguments, **frames):
+    """Run a peer on a table and any further `frames`. Returns the arrays that it wrote, by name."""
     if not (WORK / environment).exists():
         subprocess.run([HERE / "peers" / "install.sh", environment], check=True)
     program = WORK / environment / "bin" / ("Rscript" if environment == "r" else "python")
     with tempfile.TemporaryDirectory() as folder:
         np.savetxt(f"{folder}/X.csv", dense(X), "%g", ",")
+        for stem, frame in frames.items():
+            frame.to_csv(f"{folder}/{stem}.csv")
         command = [program, HERE / "peers" / script, name, *map(str, arguments)]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         if done.returncode:

@@ -8,6 +8,7 @@ tools' environments when they are first needed. BAYES_EPCA_DATA names the folder
 
 import sys
 
+import designs
 import paths
 import point
 import samplers
@@ -21,6 +22,8 @@ BENCHMARKS = {
         *(samplers.general, samplers.special, samplers.variational),
         *(scale.pbmc, scale.news, scale.million, scale.posterior, wide.methods),
         *(scale.streamed, scale.many_shapes, scale.levels, paths.paths),
+        *(designs.booklets, designs.beetle, designs.fungi, designs.fungi_hmsc),
+        *(designs.moss, designs.smooth_rows),
     )
 }
 

@@ -16,11 +16,14 @@ CLAIMS = {
     "5": "adata.obsm['X_umap'].shape == (700, 2) and accuracy['EPCA'] > 0.75",
     "6": "abs(pooled - truth) < abs(answers['N1'].mean() - truth) / 2",
     "7": "max(kl['EPCA', 4]) < min(0.018, min(kl['PCA', 4]) / 10)",
+    "8": "post.converged_ and abs(shares.sum(axis=1) - 1).max() < 1e-9 and gain > 0",
 }
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_the_notebook_runs_and_is_right(path, tmp_path, monkeypatch):
+def test_the_notebook_runs_and_is_right(path, tmp_path, monkeypatch, request):
+    if "BAYES_EPCA_DATA" in path.read_text("utf-8"):
+        monkeypatch.setenv("BAYES_EPCA_DATA", str(request.getfixturevalue("shared")))
     monkeypatch.chdir(tmp_path)
     namespace = {}
     for cell in json.loads(path.read_text("utf-8"))["cells"]:

@@ -132,7 +132,8 @@ def encode_table(
     if column_tree is not None and not of_rows.widths:
         raise InputError(
             f"{option('column_tree')} makes related columns' coefficients alike, but the model has "
-            f"no coefficients. Give {option('row_covariates')}, and name some in any {option('formula')}."
+            f"no coefficients. Give {option('row_covariates')}, and name some in any "
+            f"{option('formula')}."
         )
     tree = None if column_tree is None else tree_root(column_tree, *columns[:2])[source]
     terms = Terms(of_rows, of_columns, null, groups=groups, scores=of_scores, tree=tree)

@@ -68,8 +68,8 @@ def infer_groupings(
         plain = Grouping(term.by, tuple(_keys(table, term.by)[1]))
         if len(plain.levels) < 2:
             raise InputError(
-                f"{what} groups the rows by {':'.join(term.by)}, which is {plain.levels[0][0]!r} in "
-                "every row. Leave that term out."
+                f"{what} groups the rows by {':'.join(term.by)}, which is {plain.levels[0][0]!r} "
+                "in every row. Leave that term out."
             )
         found += [plain] * term.intercept
         design = FormulaDesign.of(term.slopes, table, what, True, weight)

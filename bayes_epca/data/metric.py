@@ -29,8 +29,8 @@ class Metric:
         weighted = self.rows is not None and np.any(problem.row_weight != 1)
         if problem.terms.structured:
             raise InputError(
-                "A metric mixes the rows or columns, so it cannot go with groups, a score_formula, a "
-                "score_prior or a column_tree. Leave one of them out."
+                "A metric mixes the rows or columns, so it cannot go with groups, a score_formula, "
+                "a score_prior or a column_tree. Leave one of them out."
             )
         if problem.sparse:
             return self.whiten(densified(problem, "A table under a metric"), refit_scale)

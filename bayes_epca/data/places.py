@@ -49,8 +49,8 @@ class Places:
         fitted, ranges = np.unique(points, axis=0), np.ptp(points, axis=0)
         if len(fitted) < 3:
             raise InputError(
-                f"The rows lie at only {len(fitted)} place(s) in {some(names)}, and a smooth surface "
-                "needs at least three. Use the place as a covariate instead."
+                f"The rows lie at only {len(fitted)} place(s) in {some(names)}, and a smooth "
+                "surface needs at least three. Use the place as a covariate instead."
             )
         if ranges.max() > UNEVEN * ranges[ranges > 0].min():
             message = (

@@ -154,8 +154,8 @@ def infer_study(
     )
     if design.size - max(design.sizes, default=0) > MOST_DENSE:
         raise InputError(
-            f"Beside its largest term, {names[1]} can have {MOST_DENSE:,} levels and columns, but it "
-            f"has {design.size - max(design.sizes):,}. Move a group term to {names[0]}."
+            f"Beside its largest term, {names[1]} can have {MOST_DENSE:,} levels and columns, but "
+            f"it has {design.size - max(design.sizes):,}. Move a group term to {names[0]}."
         )
     row_design = rows.standardised(read, rows.of_table(read), weight)
     return study, row_design, groups and groups.with_pairs(), design if design.size else None

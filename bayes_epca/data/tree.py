@@ -37,14 +37,15 @@ def tree_root(tree: Any, columns: pd.Index, named: bool) -> np.ndarray:
     if not square or not np.allclose(shared, shared.T, atol=1e-6) or np.any(np.diag(shared) <= 0):
         raise InputError(
             f"{what} must be a Newick file, or a symmetric correlation matrix with a line for each "
-            f"of the {len(columns)} columns. A matrix of distances, whose diagonal is 0, is not one."
+            f"of the {len(columns)} columns. A matrix of distances, whose diagonal is 0, is not "
+            "one."
         )
     sizes = np.sqrt(np.diag(shared))
     values, vectors = np.linalg.eigh(shared / sizes / sizes[:, None])
     if values[0] < -1e-3 * values[-1]:
         raise InputError(
-            f"{what} is not a correlation matrix: its least eigenvalue is {values[0]:.3g}, and none "
-            "may be negative. Give the tree itself, as a Newick file."
+            f"{what} is not a correlation matrix: its least eigenvalue is {values[0]:.3g}, and "
+            "none may be negative. Give the tree itself, as a Newick file."
         )
     return vectors[:, values > 1e-9] * np.sqrt(values[values > 1e-9])
 
@@ -58,7 +59,7 @@ def _from_newick(source: Any, columns: pd.Index, what: str) -> np.ndarray:
     except (OSError, ValueError, NewickIO.NewickError) as error:
         reason = " ".join(str(error).split()).rstrip(".")[:200]
         raise InputError(f"{what} cannot be read as one tree in Newick form: {reason}.") from error
-    nodes, parents = [tree.root], {}
+    nodes, parents = [tree.root], dict[Any, Any]()
     for node in nodes:
         nodes += node.clades
         parents |= dict.fromkeys(node.clades, node)
@@ -71,8 +72,9 @@ def _from_newick(source: Any, columns: pd.Index, what: str) -> np.ndarray:
     )
     if absent := [column for column, name in zip(columns, names, strict=True) if name not in tips]:
         raise InputError(
-            f"{what} has no tip for the column(s) {some(absent)}. Its tips include {some(tips, 3)}. "
-            "Name the columns as the tips are named, or drop those that the tree lacks."
+            f"{what} has no tip for the column(s) {some(absent)}. Its tips include "
+            f"{some(tips, 3)}. Name the columns as the tips are named, or drop those that the tree "
+            "lacks."
         )
     if len(repeated := labels[labels.duplicated() & labels.isin(names)]):
         raise InputError(f"{what} has several tips called {some(repeated)}. Keep one of each.")

@@ -180,9 +180,9 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
     def predict_interval(
         self, X: Any = None, *, kind: str = "mean", prob: float = 0.9, **sides: Any
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper limits for the "mean" of each cell of new rows, or its "predictive" value.
+        """Lower and upper limits for each new cell's "mean", or for its "predictive" value.
 
-        The rows are given as for `predict_mean`. `EPCA` takes its loadings and coefficients as known.
+        Rows are given as for `predict_mean`. `EPCA` takes its loadings and coefficients as known.
         """
         new = self._rows_to_predict(X, sides)
         lower, upper = prediction.predicted_interval(self._result, *new, kind, prob)
@@ -226,7 +226,8 @@ class BaseEPCA(FittedAttributes, TransformerMixin, BaseEstimator):
         if kind == "fitted":
             return pd.DataFrame(self.fitted(), self.row_labels_, self.column_labels_)
         raise InputError(
-            f"Unknown kind {kind!r}. Choose from {some(['scores', 'loadings', 'fitted', *effects.KINDS], 9)}."
+            f"Unknown kind {kind!r}. Choose from "
+            f"{some(['scores', 'loadings', 'fitted', *effects.KINDS], 9)}."
         )
 
     def impute(self, X: Any = None, **sides: Any) -> Any:

@@ -219,7 +219,8 @@ class LearnedEffects(Frozen):
 
     def corner_noise(self, context: PriorContext, moments: Any, noise: np.ndarray) -> np.ndarray:
         """`Explained.corner_noise`, at coefficients with these means and variances."""
-        for term, own, (away, spread, sizes, _) in self._distances(context, *moments, self.hyper):
+        distances = self._distances(context, moments[0], moments[1], self.hyper)
+        for term, own, (away, spread, sizes, _) in distances:
             if isinstance(term.prior, Explained):
                 return term.prior.corner_noise(away, spread, sizes, own, noise)
         return noise

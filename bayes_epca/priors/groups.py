@@ -115,9 +115,10 @@ class GroupPrior(Frozen):
         shared = self._by_term(parts.common**2 + common, common, common_precision, 1.0)
         found = np.sum([(pull, kept * pooling), spread], axis=-1)
         slopes, informations = np.vstack([found, np.array(shared)[None, ..., 0]]).swapaxes(0, 1)
-        prior = (np.log(MEDIANS) - parts.logs) / SPREADS**2, SPREADS**-2 + 0 * parts.logs
+        tight = np.ravel(SPREADS**-2 + 0 * parts.logs)
+        prior = tight * np.ravel(np.log(MEDIANS) - parts.logs), tight
         step = scales.scoring_step(
-            slopes.ravel(), informations.ravel(), np.eye(slopes.size), tuple(map(np.ravel, prior))
+            slopes.ravel(), informations.ravel(), np.eye(slopes.size), prior
         ).reshape(slopes.shape)
         moved = scales.DAMPING * (aim - parts.deviations) - kept * step[0, :, None]
         deviations = parts.deviations + np.clip(moved, -scales.LONGEST_STEP, scales.LONGEST_STEP)

@@ -21,7 +21,8 @@ from bayes_epca.priors import scales
 from bayes_epca.priors.gram import Gram, Ridge
 from bayes_epca.terms import Pair
 
-#: Each term's scale, in standard deviations of E, has a log-normal prior with this median and spread.
+#: Each term's scale, in standard deviations of E, has a log-normal prior with this median and
+#: spread.
 MEDIAN, SPREAD = 0.5, 1.0
 #: The prior standard deviation of the logit of the length scale's place in its range.
 LENGTH_SPREAD = 1.5

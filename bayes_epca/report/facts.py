@@ -44,7 +44,7 @@ def model(result: Result, parameters: dict[str, Any]) -> dict[str, str]:
     missing = 1 - seen / problem.cells
     constant, scales = (
         estimates.constant_columns(result),
-        estimates.prior_scales(result).iloc[result.rank :],
+        estimates.prior_scales(result).iloc[result.rank * problem.priors.learned :],
     )
     signal = effects.phylogenetic_signal(result)
     terms = {
@@ -61,7 +61,7 @@ def model(result: Result, parameters: dict[str, Any]) -> dict[str, str]:
         "Other terms": ", ".join(name for name, present in terms.items() if present) or "none",
         "Formula": parameters.get("formula") or "",
         "Scores": parameters.get("score_formula") or "",
-        "Signal": "" if signal is None else f"{signal:.2f} of the coefficients' variance follows the tree",
+        "Signal": "" if signal is None else f"{signal:.2f} of coefficients' variance is the tree's",
         "Missing": f"{100 * missing:.3g}% of cells" if missing else "",
         "Constant": f"{counted(len(constant), 'column')} with one value or none: {some(constant)}"
         * bool(len(constant)),

@@ -38,9 +38,7 @@ def _score_coef(result: Result, draws: Draws) -> Effects:
 def _group_coef(result: Result, draws: Draws) -> Effects:
     groupings = result.encoding.study.groups if result.encoding.study else ()
     lines = [(x.name, ":".join(level)) for x in groupings for level in x.levels]
-    index = pd.MultiIndex.from_arrays(
-        list(zip(*lines, strict=True)) or [[], []], names=["term", "level"]
-    )
+    index = pd.MultiIndex.from_frame(pd.DataFrame(lines, columns=["term", "level"]))
     values = np.zeros((len(draws), 0, result.problem.shape[1])) if not lines else draws.group_coef
     if any(x.design for x in groupings):
         values = values / np.array([x.scale for x in groupings for _ in x.levels])[:, None]

@@ -56,7 +56,7 @@ def place(result: Result, problem: Problem, count: int = ROW_DRAWS) -> tuple[Dra
 def simulate(
     result: Result, problem: Problem, count: int, typical: bool = True
 ) -> tuple[Draws, Parameters]:
-    """As `place`, but a mode too averages over the rows' uncertainty. See `RowLaw` for `typical`."""
+    """As `place`, but a mode too averages over the rows' uncertainty. `RowLaw` takes `typical`."""
     (n, d), levels = problem.shape, sum(problem.terms.groups.sizes) if problem.terms.groups else 0
     size = 24 * count * (n * (result.rank + problem.column_design.shape[1]) + levels * d)
     check_bytes(size, f"The draws for {n:,} new rows", "Pass fewer rows at a time")

@@ -72,7 +72,7 @@ class Checkpoint(Checkpointer):
 
 
 def fixed_settings(parameters: dict[str, Any]) -> dict[str, Any]:
-    """The settings that a resumed run must repeat. The problem stands for its family and formulas."""
+    """The settings that a resumed run must repeat. The problem stands for family and formulas."""
     if isinstance(parameters["random_state"], np.random.Generator | np.random.RandomState):
         raise InputError(
             "A checkpoint cannot resume from a generator, which has moved on by then. Give "

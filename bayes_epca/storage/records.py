@@ -109,7 +109,8 @@ def described(value: Any) -> tuple[str, dict[str, Any]] | None:
     """A record's kind and its fields, or None for anything else."""
     if type(value) not in _KINDS:
         return None
-    # A checkpoint knows its job by a hash of these, which a field that it does not use must not change.
+    # A checkpoint knows its job by a hash of these, which a field that it does not use must not
+    # change.
     fields = (f for f in dataclasses.fields(value) if f.metadata.get("optional"))
     unused = [f.name for f in fields if getattr(value, f.name) is f.default]
     names = _attributes(type(value)).items()

@@ -181,7 +181,7 @@ def _choose(
     used: np.ndarray,
     converged: np.ndarray,
 ) -> Selection:
-    """`scores` (fits, n) and `counts` (n,) are totals by row. Rows, or any groups, are independent."""
+    """`scores` (fits, n) and `counts` (n,) are by row. Rows, or any groups, are independent."""
     size = counts @ weight
     means = scores @ weight / size
     usable = converged & np.isfinite(means)

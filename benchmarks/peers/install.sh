@@ -13,5 +13,5 @@ torch)
     create python=3.12 pip pytorch-cpu scipy
     "$prefix/bin/pip" install --quiet fastglmpca
     ;;
-r) create r-base r-glmpca r-pscl r-hmsc ;;
+r) create r-base r-glmpca r-pscl r-hmsc r-mirt r-glmmtmb ;;
 esac

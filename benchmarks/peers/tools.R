@@ -3,6 +3,7 @@
 arguments <- commandArgs(TRUE)
 k <- as.integer(arguments[2])
 X <- unname(as.matrix(read.csv("X.csv", header = FALSE, na.strings = "nan")))
+side <- function(name) read.csv(paste0(name, ".csv"), row.names = 1, stringsAsFactors = TRUE)
 stack <- function(arrays) {
   joined <- simplify2array(arrays, except = NULL)
   aperm(joined, c(length(dim(joined)), seq_len(length(dim(joined)) - 1)))
@@ -45,10 +46,70 @@ tools <- list(
       loadings = stack(lapply(draws, function(x) x$Lambda[[1]])),
       intercept = t(sapply(draws, function(x) x$Beta[1, ]))
     )
+  }),
+  # A 2PL model, with ability regressed on the group. Its residual has unit variance.
+  mirt = function() {
+    fit <- mirt(
+      as.data.frame(X), k, covdata = side("rows"), formula = ~group, verbose = FALSE,
+      technical = list(NCYCLES = 5000)
+    )
+    found <- coef(fit, simplify = TRUE)
+    list(coef = found$lr.betas[-1, 1], slopes = found$items[, "a1"])
+  },
+  # Each species has its own coefficient for every column of rows.csv.
+  glmmTMB = function() {
+    rows <- side("rows")
+    long <- data.frame(
+      y = c(X), species = factor(c(col(X))), plot = factor(c(row(X))), rows[c(row(X)), ]
+    )
+    terms <- paste0("species:", names(rows), collapse = " + ")
+    fit <- glmmTMB(
+      as.formula(sprintf("y ~ 0 + species + %s + rr(0 + species | plot, d = %d)", terms, k)),
+      long, family = nbinom2, dispformula = ~ 0 + species,
+      control = glmmTMBControl(optCtrl = list(iter.max = 2000, eval.max = 2000))
+    )
+    table <- coef(summary(fit))$cond[-seq_len(ncol(X)), ]
+    list(
+      coef = t(matrix(table[, 1], ncol(X))), error = t(matrix(table[, 2], ncol(X))),
+      covariance = VarCorr(fit)$cond$plot[, ], eta = matrix(predict(fit), nrow(X)),
+      converged = fit$fit$convergence == 0
+    )
+  },
+  # Probit, with traits, a tree, and latent factors for logs and for reserves. The second half is kept.
+  `Hmsc:fungi` = function() chains(function() {
+    rows <- side("rows")
+    traits <- side("traits")
+    colnames(X) <- rownames(traits)
+    fitted <- rows$held == 0
+    design <- data.frame(log = factor(rownames(rows)), reserve = rows$RESERVE)
+    covariates <- rows[setdiff(names(rows), c("RESERVE", "held"))]
+    ranks <- c(log = k, reserve = 5)
+    levels <- function(design) sapply(names(design), simplify = FALSE, function(name) {
+      setPriors(HmscRandomLevel(units = unique(design[[name]])), nfMin = k, nfMax = ranks[[name]])
+    })
+    own <- droplevels(design[fitted, ])
+    model <- Hmsc(
+      X[fitted, ], XData = covariates[fitted, ], XFormula = ~., TrData = traits, TrFormula = ~.,
+      phyloTree = ape::read.tree(arguments[4]), distr = "probit", studyDesign = own,
+      ranLevels = levels(own)
+    )
+    sampling <- system.time(
+      model <- sampleMcmc(model, samples = steps / 2, transient = steps / 2, verbose = 0)
+    )[["elapsed"]]
+    draws <- model$postList[[1]]
+    new <- droplevels(design[!fitted, ])
+    means <- predict(
+      model, XData = covariates[!fitted, ], studyDesign = new, ranLevels = levels(new),
+      expected = TRUE
+    )
+    list(
+      coef = stack(lapply(draws, function(x) x$Beta[-1, ])), sampling = array(sampling),
+      signal = array(sapply(draws, `[[`, "rho")), mean = Reduce(`+`, means) / length(means)
+    )
   })
 )
 
-library(arguments[1], character.only = TRUE)
+library(sub(":.*", "", arguments[1]), character.only = TRUE)
 seconds <- system.time(found <- tools[[arguments[1]]]())[["elapsed"]]
 found$seconds <- seconds
 for (name in names(found)) {

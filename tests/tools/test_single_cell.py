@@ -62,3 +62,16 @@ def test_polars_goes_through_a_pipeline_with_its_labels():
     assert steps.fit(frame, scores[:, 1]).score(frame, scores[:, 1]) > 0.9999
     assert estimator.transform(frame[:, ::-1]).columns == ["PC1", "PC2"]
     assert list(estimator.frame("loadings").index) == frame.columns
+
+
+def test_genes_that_differ_only_between_batches_are_passed_over():
+    rng, batch = np.random.default_rng(0), np.arange(200) % 2
+    means = np.full((200, 30), 5.0)
+    means[batch == 1, :5], means[:100, 5:10] = 30, 12
+    X = rng.poisson(means)
+    found = be.select_genes(X, 5, batch=batch)
+    assert list(np.flatnonzero(be.select_genes(X, 5).selected)) == [0, 1, 2, 3, 4]
+    assert list(np.flatnonzero(found.selected)) == [5, 6, 7, 8, 9]
+    np.testing.assert_allclose(
+        found.deviance, sum(be.select_genes(X[batch == x]).deviance for x in (0, 1))
+    )

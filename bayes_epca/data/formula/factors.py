@@ -230,6 +230,7 @@ class Factor:
         if not (finite := np.isfinite(values).reshape(len(values), -1).all(axis=1)).all():
             raise InputError(
                 f"The formula's term {self.label!r} is not finite at row "
-                f"{show(table.rows[finite.argmin()])}. Look for the log or root of a value that has none."
+                f"{show(table.rows[finite.argmin()])}. Look for the log or root of a value that "
+                "has none."
             )
         return values

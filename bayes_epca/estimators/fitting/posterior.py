@@ -61,9 +61,10 @@ def estimate_posterior(
     priors = state.problem.priors.at(mean.hyper, mean.group_coef)
     state = state.at(state.problem.at_dispersions(mean.dispersions).replace(priors=priors))
     plug_in = plug_in_priors(state, approx) if priors.shrinks else None
+    deviances = null_deviance(state, mean.params), deviance(state, mean.params)
     return Result(
         encoding, state.problem.with_priors(plug_in=plug_in), mean.params, state.smoothing,
-        (null_deviance(state, mean.params), deviance(state, mean.params)), judged.passed, judged.verdict(),
+        deviances, judged.passed, judged.verdict(),
         tuple(notes), posterior=posterior, choices={"precision": state.precision} | choices,
     ).in_units_of(problem.terms)  # fmt: skip
 

@@ -139,7 +139,7 @@ def refine(
 def _mean_blocks(
     problem: Problem, device: Problem, strong: np.ndarray, positions: np.ndarray
 ) -> tuple[Pair, Pair, GroupCurvature | None]:
-    """Each row's and column's curvature from the objective and from its effects' prior, and groups'.
+    """The rows' and columns' curvature from the objective and from their priors, and any groups'.
 
     All are averaged over the positions, which must be in the plain centring.
     """

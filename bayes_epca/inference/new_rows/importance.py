@@ -58,7 +58,7 @@ def importance_sample(
         part, count = problem.take_rows(index), rows.stop - rows.start
         own = first_rows(part, np.zeros(draws.params.rank))
         # A row with no cells keeps its prior, if that is proper and cannot leave the domain.
-        blank = sum(block.by_row()[1] for block in part.blocks) == 0
+        blank = ~np.any([block.by_row()[1] for block in part.blocks], axis=0)
         blank &= (law.typical or part.priors.learned) and not problem.bounded
         for number in range(len(draws)):
             draw, prior = draws[number], law.normal(part, number)

@@ -11,7 +11,7 @@ from bayes_epca.core import Parameters, Problem
 from bayes_epca.groups import ScoreDesign
 from bayes_epca.inference.axes import regression
 from bayes_epca.inference.draws import Draws, split_score_coef
-from bayes_epca.linalg import damped_inverse, outer_products
+from bayes_epca.linalg import damped_inverse, matrix_power, outer_products
 from bayes_epca.priors.normal import Normal
 
 
@@ -19,7 +19,7 @@ class RowLaw:
     """For each draw, a normal prior on the new rows' scores and row effects."""
 
     def __init__(self, fitted: Problem, new: Problem, draws: Draws, typical: bool) -> None:
-        """With `typical`, row effects are like the fitted ones. Otherwise they may be far larger."""
+        """With `typical`, row effects are like the fitted ones. Otherwise they may be larger."""
         self.fitted, self.draws, self.typical = fitted, draws, typical
         weight, design = fitted.row_weight, new.terms.scores
         #: (draws, M, k) the coefficients of the new rows' design, with 0 for a new level.
@@ -28,9 +28,8 @@ class RowLaw:
             freedom = max(weight.sum() - fitted.row_design.shape[1], 1)
             self.centre = weight @ draws.params.scores / weight.sum() * (not fitted.intercept)
             roots = draws.score_roots(weight).astype(float)
-            self.covariances = (
-                roots.mT @ roots - weight.sum() * outer_products(self.centre)
-            ) / freedom
+            gram = roots.mT @ roots - weight.sum() * outer_products(self.centre)
+            self.covariances = (gram if fitted.intercept else matrix_power(gram, 1)) / freedom
             return
         coef, centre, roots = split_score_coef(draws.score_coef)
         self.centre, self.covariances = centre[:, 0], roots.mT @ roots
@@ -84,7 +83,7 @@ def mode_as_draws(problem: Problem, params: Parameters, count: int) -> Draws:
     """Copies of a mode, with the uncertainty of its groups' effects and its scores' design."""
     rng, priors, design = np.random.default_rng(0), problem.priors, problem.terms.scores
     draws = Draws.single(problem, params)
-    if priors.shrinks:
+    if priors.shrinks and problem.intercept:
         # The fitted scores are shrunk. Their prior has unit variance in this factorisation.
         draws = draws.replace(roots=np.sqrt(problem.row_weight.sum()) * np.eye(params.rank)[None])
     draws = jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape[1:])), draws)

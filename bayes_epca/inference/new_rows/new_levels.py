@@ -30,7 +30,8 @@ SETTLED, MOST_ROUNDS = 1e-7, 300
 
 
 def has_new_levels(problem: Problem) -> bool:
-    of_scores = problem.priors.scores and problem.terms.scores and problem.terms.scores.groups
+    design = problem.terms.scores
+    of_scores = design.groups if design and problem.priors.scores else None
     return any(x is not None and np.any(x.origin < 0) for x in (problem.terms.groups, of_scores))
 
 
@@ -43,7 +44,8 @@ class NewLevels:
         """`prior` is that of the rows, given the levels that are known."""
         self.problem, self.k, m = problem, fitted.rank, start.shape[1]
         self.known = prior or Normal(np.zeros((1, m)), np.zeros((1, m, m)))
-        self.params, self.design, self.system = fitted.with_rows(start), None, None
+        self.params, self.design = fitted.with_rows(start), None
+        self.system: GroupSystem | None = None
         design, of_scores = problem.terms.scores, problem.priors.scores
         if self.k and of_scores and design and (groups := design.groups):
             self.design = ScoreDesign(design.matrix[:, :0], groups, ())

@@ -54,7 +54,9 @@ class DesignNoise:
             rows[..., :k] += self.regression.noise(normal((count, self.regression.design.size, k)))[
                 1
             ]
-        for shift in self.shifts if self.system else ():
+        if self.system is None:
+            return rows
+        for shift in self.shifts:
             standard = normal((count, *shift.prior.shape[:2]))
             rows += shift.groups.expand(shift.noise(self.system.information(), standard))
         return rows

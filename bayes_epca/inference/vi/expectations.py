@@ -125,7 +125,8 @@ def _in_block(
 
     def blank(count: int, own: Array, other: Array) -> Expected:
         shapes = own.shape[1:], own.shape[1:] * 2, (k, other.shape[1])
-        return Expected(*(jnp.zeros((count, *shape), eta.dtype) for shape in shapes))
+        slope, curvature, spread = (jnp.zeros((count, *shape), eta.dtype) for shape in shapes)
+        return Expected(slope, curvature, spread)
 
     n, m = eta.shape
     unused = (None, None) if noise is None else (jnp.zeros(5), jnp.zeros((m, 2), eta.dtype))

@@ -55,7 +55,7 @@ class GroupSystem:
         return self._shaped(self.factors.solve(self._flat(values)), *values.shape[2:])
 
     def lost_under(self, responses: np.ndarray) -> np.ndarray:
-        """As `lost`, if the effects follow the columns' parameters by other than the best amounts."""
+        """As `lost`, if the effects follow the columns' parameters by these amounts instead."""
         error = responses - self.responses
         return self.lost - error.mT @ self._shaped(self.matrix @ self._flat(error), error.shape[2])
 
