@@ -35,7 +35,7 @@ def split_flat(flat: Array, shapes: Iterable[tuple[int, ...]]) -> list[Array]:
     parts, start = [], 0
     for shape in shapes:
         stop = start + math.prod(shape)
-        parts.append(flat[..., start:stop].reshape(*flat.shape[:-1], *shape))
+        parts.append(flat[..., start:stop].reshape((*flat.shape[:-1], *shape)))
         start = stop
     return parts
 

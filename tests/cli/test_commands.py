@@ -7,7 +7,6 @@ import pytest
 import xarray as xr
 
 import bayes_epca as be
-from bayes_epca.cli import folder
 from bayes_epca.cli.model import prepare
 from bayes_epca.cli.options import Job, Model, Reading, SideInputs
 from bayes_epca.cli.side_inputs import Inputs
@@ -42,7 +41,13 @@ def test_fit_writes_the_librarys_result(counts, fitted):
     out, result = fitted
     assert result.exit_code == 0
     assert "24 rows × 5 columns, 0.8% missing" in result.stdout
-    assert {path.name for path in out.iterdir()} == set(folder.FILES) - {"posterior.nc"}
+    assert {path.name for path in out.iterdir()} == {
+        "scores.csv",
+        "loadings.csv",
+        "model.npz",
+        "imputed.csv",
+        "report.html",
+    }
     table = be.read(counts, drop="side")
     expected = be.EPCA(1, family="poisson").fit(table).anchor({"r2": -1})
     scores = be.read(out / "scores.csv")

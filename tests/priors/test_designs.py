@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 import bayes_epca as be
 from bayes_epca._jax import double
 from bayes_epca.inference.start.setup import set_up
+from bayes_epca.inference.vi import group_system
 from bayes_epca.inference.vi.expectations import GroupSums
 from bayes_epca.inference.vi.group_system import GroupSystem
 from bayes_epca.priors import scores
@@ -51,7 +52,9 @@ def test_the_ridge_is_the_dense_one(problem):
     assert_allclose(ridge.posterior_variances(), np.diag(covariance))
 
 
-def test_the_joint_step_and_variances_are_those_of_the_dense_system(problem):
+def test_the_joint_step_and_variances_are_those_of_the_dense_system(problem, monkeypatch):
+    # The variances then have a Monte Carlo error of at most √(2 / 5000), or 2%.
+    monkeypatch.setattr(group_system, "PROBES", 5000)
     groups, prior, rng = problem.terms.groups, problem.priors.groups, np.random.default_rng(0)
     prior = prior.with_common_moved(rng.normal(size=(13, 1)))
     Z, X, W = groups.sparse().toarray(), problem.row_design, rng.uniform(1, 5, (3, 20))
@@ -74,7 +77,7 @@ def test_the_joint_step_and_variances_are_those_of_the_dense_system(problem):
     assert_allclose(step, -np.linalg.solve(hessian, gradient), atol=0.02)
     variances = np.diag(np.linalg.inv(hessian[:45, :45])).reshape(3, 15)
     assert_allclose(np.einsum("jmm->jm", covariance), variances[:, :2])
-    assert_allclose(system.variances(covariance)[1].T, variances[:, 2:], rtol=0.2)
+    assert_allclose(system.variances(covariance)[1].T, variances[:, 2:], rtol=0.06)
 
 
 @double

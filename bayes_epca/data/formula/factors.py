@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
+from bayes_epca._jax import Array
 from bayes_epca.data import levels
 from bayes_epca.data.design import NEW_LEVEL, factor_levels, looks_like_codes, quantity, used_levels
 from bayes_epca.data.table import Table, show, some
@@ -131,6 +132,7 @@ class Expression:
 
         if (name := self.name(node)) is not None:
             return name == "TRUE" if name in ("TRUE", "FALSE") else column(name)
+        function = self.function(node) or ""
         match node:
             case ast.Constant(value):
                 return value
@@ -142,25 +144,23 @@ class Expression:
                 return _OPERATORS[type(op)](number(left), number(right))
             case ast.Compare(left, [op], [right]):
                 return _OPERATORS[type(op)](inner(left), inner(right))
-            case ast.Call(_, [first, *rest], keywords) if (
-                function := self.function(node)
-            ) in _STATEFUL:
-                options = {str(x.arg): inner(x.value) for x in keywords}
-                sizes = [*map(inner, rest), *(options.get(x, 0) for x in ("df", "degree", "knots"))]
-                if any(np.size(x) > MOST_COLUMNS for x in sizes) or any(
-                    np.ndim(x) == 0 and x > MOST_COLUMNS for x in sizes
-                ):
-                    raise ValueError(f"it would have over {MOST_COLUMNS} columns")
+            case ast.Call(_, [first, *rest], keywords) if function in _STATEFUL:
                 own = state.setdefault(ast.unparse(node), {})
-                found = _STATEFUL[function](number(first), *sizes[:-3], _state=own, **options)
-                found = getattr(found, "__wrapped__", found)
-                return np.column_stack(list(found.values())) if isinstance(found, dict) else found
-            case ast.Call(_, [only], []) if (function := self.function(node)) in (
-                "I",
-                *_ELEMENTWISE,
-            ):
+                options = {str(x.arg): inner(x.value) for x in keywords}
+                return _basis(function, number(first), list(map(inner, rest)), options, own)
+            case ast.Call(_, [only], []) if function in ("I", *_ELEMENTWISE):
                 return number(only) if function == "I" else getattr(np, function)(number(only))
         raise ValueError("it is not a number, or has the wrong arguments")
+
+
+def _basis(function: str, x: Array, rest: list[Any], options: dict[str, Any], state: Any) -> Array:
+    """Call one of formulaic's functions that remember the fit."""
+    for size in (*rest, *(options.get(name, 0) for name in ("df", "degree", "knots"))):
+        if (np.size(size) if np.ndim(size) else size) > MOST_COLUMNS:
+            raise ValueError(f"it would have over {MOST_COLUMNS} columns")
+    found = _STATEFUL[function](x, *rest, _state=state, **options)
+    found = getattr(found, "__wrapped__", found)
+    return np.column_stack(list(found.values())) if isinstance(found, dict) else found
 
 
 @dataclass(frozen=True)

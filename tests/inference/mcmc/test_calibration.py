@@ -50,11 +50,14 @@ def test_ranks_are_uniform():
 def test_the_check_fails_without_the_short_factors_determinant(monkeypatch):
     exact = measure.log_measure
 
-    def broken(problem, rows, columns, core, parameterisation):
+    def broken(problem, rows, columns, core, parameterisation, hyper):
         """The density of flat loadings: det(V Vᵀ) ** (d − k) / 2 times too large."""
         loadings = measure.effective_core(core, parameterisation.strong) @ columns.T
         log_determinant = rows.__array_namespace__().linalg.slogdet(loadings @ loadings.T)[1]
-        return exact(problem, rows, columns, core, parameterisation) + (D - K) / 2 * log_determinant
+        return (
+            exact(problem, rows, columns, core, parameterisation, hyper)
+            + (D - K) / 2 * log_determinant
+        )
 
     def forget():
         nuts.transition.clear_cache()
