@@ -101,7 +101,7 @@ def fungi():
     _report("bayes-epca", *cold(_our_fungi))
 
 
-def fungi_hmsc(steps=500):
+def fungi_hmsc(steps=300):
     """The same by Hmsc."""
     X, rows, traits, held = _fungi()
     frames = {"rows": rows.assign(held=1 * held), "traits": traits}

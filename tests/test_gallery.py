@@ -6,6 +6,8 @@ import pytest
 import bayes_epca as be
 from models import horseshoe, ideal_points, smooth_scores, supervised, textbook
 
+pytestmark = pytest.mark.slow
+
 
 def mean(posterior, name):
     return posterior.idata.posterior[name].mean(("chain", "draw")).values

@@ -39,6 +39,7 @@ def test_a_doubled_intercept_is_dropped_and_changes_nothing():
         assert_allclose(full, estimator.fit(X, row_covariates=dummies[:, :3]).fitted(), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_high_rank_negative_binomial_fit_ends_below_its_start():
     rng = np.random.default_rng(0)
     means = np.outer(rng.lognormal(0, 0.5, 100), np.geomspace(0.1, 1e3, 60))
@@ -132,6 +133,7 @@ SMALL = {
 
 @pytest.mark.parametrize("family", SMALL)
 @pytest.mark.filterwarnings("ignore::bayes_epca.errors.ConvergenceWarning")
+@pytest.mark.slow
 def test_any_small_table_gives_a_finite_fit_that_sparsity_and_saving_keep(
     family, tmp_path, monkeypatch
 ):

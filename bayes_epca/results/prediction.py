@@ -1,6 +1,7 @@
 """New rows under a fit: their scores, their missing cells, and how well they are predicted."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,8 @@ from bayes_epca.data.folds import column_folds
 from bayes_epca.data.inputs import as_table
 from bayes_epca.data.metric import Metric
 from bayes_epca.data.schema import Schema
-from bayes_epca.data.table import Table, check_bytes, check_dense
+from bayes_epca.data.sparse_blocks import with_statistics
+from bayes_epca.data.table import Table, check_bytes, check_dense, show
 from bayes_epca.errors import InputError
 from bayes_epca.inference import axes
 from bayes_epca.inference.draws import Draws
@@ -69,7 +71,8 @@ def simulate(
 
 def blank_rows(result: Result, metadata: RowMetadata) -> Table:
     """A table with no observed cell, and as many rows as the side inputs have."""
-    sides = [x for x in vars(metadata).values() if np.ndim(x)]
+    given = (pd.DataFrame(x) if isinstance(x, Mapping) else x for x in vars(metadata).values())
+    sides = [x for x in given if np.ndim(x)]
     n, d = max(map(len, sides), default=1), len(result.schema.columns)
     check_dense((n, d), "The result", "Pass fewer rows at a time")
     labelled = [x.index for x in sides if isinstance(x, pd.Series | pd.DataFrame) and len(x) == n]
@@ -100,7 +103,17 @@ def predicted_interval(
     quantile = np.nanquantile if result.problem.bounded else np.quantile
     method: Any = "inverted_cdf" if kind == "predictive" else "linear"
     bounds: Any = functools.partial(quantile, q=tails(prob), axis=0, method=method)
-    return reduce_cells(*_predicted(result, table, metadata), kind, bounds)
+    schema, problem, draws = _predicted(result, table, metadata)
+    for block in problem.blocks if kind == "predictive" else ():
+        if (
+            block.family.compositional
+            and not (totals := with_statistics(block, problem.row_weight).by_row()[0]).all()
+        ):
+            raise InputError(
+                f"Row {show(table.rows[totals.argmin()])} has no counts, so its multinomial total is "
+                "unknown. Ask for the 'mean' kind of interval, which bounds its shares."
+            )
+    return reduce_cells(schema, problem, draws, kind, bounds)
 
 
 def means_of_scores(result: Result, X: Any, row_effects: Any, metadata: RowMetadata) -> np.ndarray:

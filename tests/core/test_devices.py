@@ -12,7 +12,10 @@ import scipy.sparse
 import bayes_epca as be
 from tests.simulate import planted
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning"),
+]
 X = planted("poisson", 61, 12, signal=0.7)[0]
 #: Even beside a GPU, which two processes cannot share as two devices.
 ON_CPU = os.environ | {"JAX_PLATFORMS": "cpu"}

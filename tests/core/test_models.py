@@ -17,6 +17,8 @@ from bayes_epca.inference.mcmc import constraints
 from tests.monte_carlo import largest_z, mean_and_error, theta_draws
 from tests.simulate import planted
 
+pytestmark = pytest.mark.slow
+
 # Each test makes under 400 comparisons, so |z| > 4.5 has a chance below 0.3%.
 Z = 4.5
 
@@ -82,7 +84,7 @@ def plain_nuts(problem):
 
 @pytest.mark.parametrize(
     "family",
-    [*(pytest.param(x, marks=pytest.mark.slow) for x in ("bernoulli", "binomial")), "poisson"],
+    [*(x for x in ("bernoulli", "binomial")), "poisson"],
 )
 @pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
 def test_plain_nuts_reaches_the_same_posterior(family):

@@ -60,6 +60,7 @@ def fit(survey):
     return be.EPCA(1, SURVEY).fit(survey)
 
 
+@pytest.mark.slow
 def test_heart_cleveland_fits_as_it_is(table):
     heart = table("heart_cleveland")
     fit = be.EPCA(2, HEART).fit(heart)

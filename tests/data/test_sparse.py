@@ -23,7 +23,10 @@ from bayes_epca.inference.map import initialise
 from bayes_epca.inference.optimise.block_optimiser import ModeOptimiser
 from tests.simulate import planted
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning"),
+]
 
 N, D = 53, 9
 RNG = np.random.default_rng(0)

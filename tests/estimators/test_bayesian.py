@@ -132,6 +132,7 @@ def test_noise_and_ties_are_flagged(case):
     np.testing.assert_allclose(theta_draws(turned), theta_draws(tied), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_empty_lines_and_a_batch_of_zeros_converge():
     X = planted("poisson", signal=0.7, missing=0.05)[0]
     batch = np.resize(["a", "b"], 40)
@@ -159,6 +160,7 @@ def test_default_sampling_converges_on_real_tables(table, name, family):
     assert arviz().ess(fit.idata_, var_names=["singular_values"])["singular_values"].min() > 300
 
 
+@pytest.mark.slow
 def test_lsat6_agrees_with_the_two_parameter_logistic_model(table):
     X = table("lsat6").to_numpy()
     nodes, weights = np.polynomial.hermite_e.hermegauss(41)

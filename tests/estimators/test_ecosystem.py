@@ -108,6 +108,7 @@ def test_compositions_stay_apart_and_together_through_clone_and_load(tmp_path):
 
 
 @pytest.mark.compat
+@pytest.mark.slow
 def test_a_grid_search_routes_offsets_and_covariates():
     rng = np.random.default_rng(0)
     sides = {"offset": rng.normal(0, 0.1, 40), "row_covariates": rng.normal(size=(40, 1))}
@@ -189,6 +190,7 @@ def test_shares_are_sent_to_the_multinomial():
 
 @pytest.mark.compat
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="counts Linux's memory maps")
+@pytest.mark.slow
 def test_fits_of_many_shapes_keep_a_bounded_number_of_programs(monkeypatch):
     def maps_after(rows):
         be.EPCA(1, "poisson", epsilon=0.1).fit(X[:rows])

@@ -7,8 +7,11 @@ from numpy.testing import assert_allclose
 import bayes_epca as be
 from tests import studies
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
-KINDS = [be.EPCA, pytest.param(be.BayesianEPCA, marks=pytest.mark.slow)]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning"),
+]
+KINDS = [be.EPCA, be.BayesianEPCA]
 
 
 def test_the_gap_between_groups_with_different_booklets_is_kept():
@@ -33,7 +36,7 @@ def test_a_biased_item_is_told_from_a_true_gap():
     assert gap == pytest.approx(0.8, abs=0.2)
 
 
-@pytest.mark.parametrize("method", ["vi", pytest.param("nuts", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("method", ["vi", "nuts"])
 def test_the_scores_coefficients_are_a_regression_and_turn_with_them(method):
     rng = np.random.default_rng(0)
     x, loadings = rng.normal(20, 4, (150, 1)), rng.normal(size=(2, 30))

@@ -11,7 +11,10 @@ from bayes_epca.data import inputs
 from tests import studies
 from tests.monte_carlo import largest_z, mean_and_error, theta_draws
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning"),
+]
 FORMULA = "treatment + pH + (1 | site)"
 
 
@@ -23,7 +26,7 @@ def study():
     return found
 
 
-@pytest.fixture(scope="module", params=["mode", "vi", pytest.param("nuts", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=["mode", "vi", "nuts"])
 def fit(request, study):
     kind, options = (
         (be.EPCA, {}) if request.param == "mode" else (be.BayesianEPCA, {"method": request.param})
@@ -141,7 +144,6 @@ def test_a_sparse_table_gives_the_dense_result(monkeypatch):
     assert_allclose(estimator.fitted("natural"), dense, atol=0.02)
 
 
-@pytest.mark.slow
 def test_whole_groups_are_held_out_to_choose_the_rank():
     study = studies.sites(4, "gaussian", count=24)
     estimator = be.EPCA(family="gaussian", formula=FORMULA)
@@ -153,7 +155,6 @@ def test_whole_groups_are_held_out_to_choose_the_rank():
     assert found.table.score.max() < cells.table.score.max()
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayes_epca.errors.ConvergenceWarning")
 def test_the_sampler_reaches_the_posterior_of_the_public_model():
     study = studies.traits(0, "gaussian", n=24, d=6)

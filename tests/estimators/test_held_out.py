@@ -9,7 +9,10 @@ import bayes_epca as be
 from benchmarks import grid
 from tests.simulate import planted
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning"),
+]
 
 
 def gain(estimator, X, seed):
@@ -21,9 +24,7 @@ def gain(estimator, X, seed):
     return np.mean(law(fitted).logpmf(X)[hidden] - law(means).logpmf(X)[hidden])
 
 
-@pytest.mark.parametrize(
-    "estimator", [be.EPCA, pytest.param(be.BayesianEPCA, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("estimator", [be.EPCA, be.BayesianEPCA])
 @pytest.mark.parametrize(
     ("name", "family"), [("house_votes84", "bernoulli"), ("spider", "poisson"), ("ants", "poisson")]
 )

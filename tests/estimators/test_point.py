@@ -232,6 +232,7 @@ def test_scikit_learn_accepts_the_estimator():
 
 # The learned priors cost training deviance, but it stays below that of the best peer.
 @pytest.mark.parametrize(("epsilon", "target"), [(0.0266, 4_985_000), ("auto", 5_001_630)])
+@pytest.mark.slow
 def test_pbmc2k_converges_below_the_target_deviance(shared, epsilon, target):
     X = scipy.sparse.load_npz(shared / "large/pbmc2k.npz")
     fit = be.EPCA(10, "poisson", row_effect=True, epsilon=epsilon).fit(X)

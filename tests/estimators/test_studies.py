@@ -7,7 +7,10 @@ from scipy.special import softmax
 
 import bayes_epca as be
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning"),
+]
 seeds = pytest.mark.parametrize("seed", [1, 2, 3])
 
 
@@ -15,9 +18,7 @@ def low_rank(rng, n, d, k, size):
     return rng.normal(size=(n, k)) @ rng.normal(0, size, (k, d))
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"method": "vi"}, pytest.param({"epsilon": 0.001}, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("options", [{}, {"method": "vi"}, {"epsilon": 0.001}])
 def test_a_covariate_with_no_effect_is_seldom_declared(options):
     excluded = []
     for rng in map(np.random.default_rng, range(3)):

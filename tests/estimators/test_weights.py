@@ -9,7 +9,10 @@ import bayes_epca as be
 from tests.monte_carlo import largest_z, mean_and_error
 from tests.simulate import planted
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::bayes_epca.errors.ModelWarning"),
+]
 
 
 def answers(n, rng):

@@ -152,6 +152,7 @@ def test_units_do_not_decide_a_columns_influence(case):
 
 
 @each(lambda case: case.estimated in ("shape", "size", "precision"))
+@pytest.mark.slow
 def test_a_copied_column_does_not_collapse_its_dispersion(case):
     table = case.table
     table["v1"] = table["v0"]

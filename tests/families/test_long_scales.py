@@ -12,6 +12,8 @@ import bayes_epca as be
 from bayes_epca.families import Ordinal
 from bayes_epca.inference import cox_reid
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("top", [5, 100])
 def test_any_scale_is_normalised_by_a_short_program(top):

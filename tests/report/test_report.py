@@ -135,6 +135,7 @@ def test_low_ranks_get_the_pictures_that_apply(rank, pictures, written):
     assert "over-dispersed" in page
 
 
+@pytest.mark.slow
 def test_a_rotated_mixed_table_has_every_section(table, written):
     X = table("penguins").iloc[::4][["species", "bill_length_mm", "body_mass_g", "year"]]
     families = dict(zip(X.columns, ["categorical", "gaussian", "gamma", "ordinal"], strict=True))

@@ -46,6 +46,7 @@ def test_anchors_set_signs_and_leave_the_original(fit):
         fit.anchor({"nobody": 1})
 
 
+@pytest.mark.slow
 def test_varimax_recovers_the_five_traits_of_bfi(table):
     loadings = be.EPCA(5, "ordinal").fit(table("bfi")).rotate("varimax")
     strongest = loadings.frame("loadings").mul(loadings.singular_values_).abs().idxmax(axis=1)

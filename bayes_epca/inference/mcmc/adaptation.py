@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from bayes_epca._jax import Array, double
-from bayes_epca.core import COLUMNS, ROWS, Pair, Problem, measure
+from bayes_epca.core import COLUMNS, ROWS, Pair, Parameters, Problem, measure
 from bayes_epca.core.centring import Centring
 from bayes_epca.core.measure import Parameterisation
 from bayes_epca.inference import axes
@@ -19,7 +19,10 @@ from bayes_epca.inference.mcmc import constraints, mass_matrix, nuts
 from bayes_epca.inference.mcmc.coordinates import FlatLayout, long_frames, side_sizes, split_designs
 from bayes_epca.inference.mcmc.design_geometry import GroupCurvature, RowGeometry, group_curvature
 from bayes_epca.inference.mcmc.mass_matrix import MassMatrix
-from bayes_epca.linalg import diagonals
+from bayes_epca.inference.vi.approximation import Approximation
+from bayes_epca.inference.vi.expectations import expected
+from bayes_epca.linalg import damped_inverse, diagonals
+from bayes_epca.priors.normal import Normal
 
 #: Draws over which the rows' and columns' blocks are averaged.
 BLOCK_DRAWS = 24
@@ -59,6 +62,11 @@ def first_guess(
     shares = jax.tree.map(lambda x, y: diagonals(np.linalg.inv(x)[:, k:, k:] @ y), blocks, effects)
     centring = plain.fitted(problem, draws.params, draws.hyper, tuple(x.clip(0, 1) for x in shares))
 
+    if problem.terms.columns.widths:
+        # The noise in many rows' targets would add up, and pin their prior's scale.
+        centres = _row_centres(problem, device, few, effects[0])
+        exact = plain.fitted(problem, centres, few.hyper, centring.shares).targets[0]
+        centring = centring.replace(targets=(exact, centring.targets[1]))
     form = constraints.soft_constraints(problem, reference, strong, blocks, centring)
     scales = _rest_scales(problem, strong, layout.split(positions)[2], short)
 
@@ -83,6 +91,22 @@ def first_guess(
     first = mass_matrix.from_blocks(layout, blocks, scales, _bases(problem, rows, columns))
     positions = layout.flatten(problem, reference, strong, centring, few)
     return dataclasses.replace(form, centring=centring), first.replace(**stretch), positions
+
+
+def _row_centres(problem: Problem, device: Problem, draws: Draws, prior: np.ndarray) -> Parameters:
+    """The draws with each row's coefficients at their conditional mode, under this prior precision."""
+    k, found = problem.n_components, []
+    for draw in map(draws.__getitem__, range(len(draws))):
+        at_draw = refreshed(
+            device, problem.at_dispersions(draw.dispersions).at_groups(draw.group_coef)
+        )
+        covariances = Approximation.at(problem, draw.params).covariances
+        rows = expected(at_draw, draw.params, covariances, None, np.array(ROWS))[0]
+        mean = problem.priors.fixed_effects.row_normal(problem.context, draw.hyper).mean
+        slope = rows.slope[:, k:] + Normal(mean, prior).slope(draw.params.row_coef)
+        step = damped_inverse(rows.curvature[:, k:, k:] + prior) @ slope[..., None]
+        found.append(draw.params.row_coef - step[..., 0])
+    return draws.params.replace(row_coef=np.array(found))
 
 
 def _bases(problem: Problem, rows: np.ndarray, columns: np.ndarray) -> Pair:

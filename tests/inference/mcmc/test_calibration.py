@@ -12,7 +12,10 @@ from benchmarks.calibration import coverage
 N, D, K, EPSILON = 7, 5, 2, 0.08
 KEPT = 19
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayes_epca.errors.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::bayes_epca.errors.ConvergenceWarning"),
+]
 
 
 def summaries(theta):
@@ -71,7 +74,7 @@ def test_the_check_fails_without_the_short_factors_determinant(monkeypatch):
         forget()
 
 
-@pytest.mark.parametrize("family", ["poisson", pytest.param("bernoulli", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("family", ["poisson", "bernoulli"])
 def test_default_intervals_cover(family):
     scenarios = ("missing", "weak", "surplus")
     shares = [
