@@ -51,6 +51,16 @@ class Groups(Frozen):
         """The term to which each level belongs."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
+    @property
+    def crossed(self) -> int:
+        """The levels of the terms in which the finest is not nested. Their precision is dense."""
+        assert self.pairs is not None
+        every = itertools.combinations_with_replacement(range(count := len(self.sizes)), 2)
+        pairs = zip(every, self.pairs.sizes, strict=True)
+        return sum(
+            self.sizes[a] for (a, b), size in pairs if b == count - 1 and size > self.sizes[b]
+        )
+
     def term(self, index: int) -> "Groups":
         own = slice(index, index + 1)
         codes = self.codes[:, own] - self.spans[index].start

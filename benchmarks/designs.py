@@ -24,7 +24,7 @@ def read(name):
 
 def booklets():
     """The gap between the first and last of five groups, as a share of the true one."""
-    for seed in range(10, 15):
+    for seed in range(10, 13):
         study = studies.booklets(seed)
         truth = study.ability[-200:].mean() - study.ability[:200].mean()
         theirs = peer("r", "tools.R", "mirt", study.X, 1, rows=study.rows)

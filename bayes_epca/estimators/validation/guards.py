@@ -29,7 +29,7 @@ def check_groups(problem: Problem) -> None:
     if (groups := problem.terms.groups) is not None:
         # A fit holds a few copies of the curvature between each effect and its column's parameters.
         d, width = problem.shape[1], problem.n_components + problem.row_design.shape[1]
-        size = 32 * d * (sum(groups.sizes) * (width + 1) + len(groups.ends))
+        size = 32 * d * (sum(groups.sizes) * (width + 1) + len(groups.ends) + groups.crossed**2)
         what = f"The effects of {sum(groups.sizes):,} groups on each of {d:,} columns"
         check_bytes(
             size, what, f"Use fewer columns, or move the groups to {option('score_formula')}"

@@ -37,8 +37,14 @@ class GroupSystem:
         values = np.hstack([sums.pairs, sums.pairs[:, apart]]).ravel()
         self.matrix = scipy.sparse.csc_array((values, tuple(places)), (d * size,) * 2)
         self.matrix += scipy.sparse.diags_array(self._flat(self.prior)[:, 0])
+        panel = None if groups.crossed > 50 else 1  # wide panels pay only for dense factors
         self.factors = scipy.sparse.linalg.splu(
-            self.matrix, "NATURAL", 0, relax=1, panel_size=1, options={"SymmetricMode": True}
+            self.matrix,
+            "NATURAL",
+            0,
+            relax=panel,
+            panel_size=panel,
+            options={"SymmetricMode": True},
         )
         #: (d, L, m) how far the effects fall as each of the column's parameters rises.
         self.responses = self._solve(sums.cross)
