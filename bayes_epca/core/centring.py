@@ -110,10 +110,8 @@ class Centring(Frozen):
         """From the sampler's coordinates to what they stand for, with the log of the Jacobian."""
         xp, jacobian = moved.scores.__array_namespace__(), 0.0
         if (explained := problem.priors.fixed_effects.explained) and explained.prior.has_tree:
-            (centre, width), span = (
-                self._tree_map(problem, moved, hyper),
-                explained.span("standard"),
-            )
+            (centre, width) = self._tree_map(problem, moved, hyper)
+            span = explained.span("standard")
             hyper = spliced(hyper, span, centre + width * hyper[..., span].reshape(width.shape))
             jacobian += xp.log(width).sum()
         params, of_coefficients = self._coefficients(problem, moved, hyper)
@@ -135,10 +133,8 @@ class Centring(Frozen):
             own, group_coef = self.groups.coordinates(problem, params, hyper[..., span], group_coef)
             hyper = spliced(hyper, span, own)
         if (explained := problem.priors.fixed_effects.explained) and explained.prior.has_tree:
-            (centre, width), span = (
-                self._tree_map(problem, params, hyper),
-                explained.span("standard"),
-            )
+            (centre, width) = self._tree_map(problem, params, hyper)
+            span = explained.span("standard")
             hyper = spliced(hyper, span, (hyper[..., span].reshape(width.shape) - centre) / width)
         return coefs, hyper, group_coef
 

@@ -70,10 +70,8 @@ class GroupCentring(Frozen):
         groups, prior, weight = problem.terms.groups, problem.priors.groups, problem.row_weight
         assert groups is not None and groups.pairs is not None and prior is not None
         shares = (self.information / (self.information + prior.normals()[1])).T[..., None]
-        totals, links = (
-            groups.totals(weight)[:, None] + 1e-300,
-            groups.pairs.reduce(weight[:, None]),
-        )
+        totals = groups.totals(weight)[:, None] + 1e-300
+        links = groups.pairs.reduce(weight[:, None])
         sums, found = groups.reduce(weight[:, None] * design), list[np.ndarray]()
         for t, span in enumerate(groups.spans):
             carried = sum(_carried(groups, links, earlier, t, x) for earlier, x in enumerate(found))
@@ -129,10 +127,8 @@ class GroupCentring(Frozen):
 
     def coordinates(self, problem: Problem, params: Parameters, hyper: Array, coef: Array) -> Pair:
         """The inverse of `actual`."""
-        given, found = (
-            _Parts(problem, hyper, coef),
-            self._standardised(problem, params, hyper, coef),
-        )
+        given = _Parts(problem, hyper, coef)
+        found = self._standardised(problem, params, hyper, coef)
         z = [
             self._stretched(x, t, found["coef"][0][..., x, :], -1)
             for t, x in enumerate(given.spans)

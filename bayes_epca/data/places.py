@@ -77,10 +77,8 @@ class Places:
 
     def spectrum(self) -> np.ndarray:
         """See `ScoreDesign.spectrum`."""
-        nodes, distances = (
-            np.polynomial.chebyshev.chebpts1(2 * DEGREE),
-            cdist(self.knots, self.knots),
-        )
+        nodes = np.polynomial.chebyshev.chebpts1(2 * DEGREE)
+        distances = cdist(self.knots, self.knots)
         kernels = (matern(distances, x) for x in self.length(2 * np.arctanh(nodes)))
         variances = [np.sum(kernel @ self.weights * self.weights, axis=0) for kernel in kernels]
         return np.polyfit(nodes, np.log(np.maximum(variances, 1e-12)), DEGREE)

@@ -66,10 +66,8 @@ def _from_newick(source: Any, columns: pd.Index, what: str) -> np.ndarray:
     # A tip that is a number is read as a confidence, and an underscore stands for a space.
     leaves = [node for node in nodes if not node.clades]
     labels = pd.Index([str(x.name or x.confidence).replace("_", " ") for x in leaves])
-    names, tips = (
-        [str(x).replace("_", " ") for x in columns],
-        dict(zip(labels, leaves, strict=True)),
-    )
+    names = [str(x).replace("_", " ") for x in columns]
+    tips = dict(zip(labels, leaves, strict=True))
     if absent := [column for column, name in zip(columns, names, strict=True) if name not in tips]:
         raise InputError(
             f"{what} has no tip for the column(s) {some(absent)}. Its tips include "

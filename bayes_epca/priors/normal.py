@@ -24,11 +24,9 @@ class Normal(Frozen):
 
     def about(self, scores: Array) -> "Normal":
         """The prior with these (n, k) means for the components."""
-        xp, (n, k), rest = (
-            scores.__array_namespace__(),
-            scores.shape,
-            self.mean[:, scores.shape[1] :],
-        )
+        xp = scores.__array_namespace__()
+        (n, k) = scores.shape
+        rest = self.mean[:, scores.shape[1] :]
         rest = xp.broadcast_to(rest if len(rest) == n else rest[:1], (n, self.mean.shape[1] - k))
         return self.replace(mean=xp.concatenate([scores, rest], axis=1))
 

@@ -87,11 +87,9 @@ class Explained(Pooled):
         return members.T @ self.parts(hyper).corner ** 2 @ self.members, widths
 
     def log_density(self, squares: Array, sizes: Array, weight: Array, hyper: Array) -> Array:
-        xp, parts, corner = (
-            hyper.__array_namespace__(),
-            self.parts(hyper),
-            self._corner_squares(hyper),
-        )
+        xp = hyper.__array_namespace__()
+        parts = self.parts(hyper)
+        corner = self._corner_squares(hyper)
         density = super().log_density(squares, sizes, weight, hyper)
         density += self._of_corner.log_density(*corner, np.ones(len(corner[1])), hyper)
         uniform = -(xp.logaddexp(0, parts.logit) + xp.logaddexp(0, -parts.logit)).sum()

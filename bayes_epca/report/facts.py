@@ -42,10 +42,8 @@ def model(result: Result, parameters: dict[str, Any]) -> dict[str, str]:
     problem = result.problem
     seen = sum(map(_seen_cells, problem.blocks))
     missing = 1 - seen / problem.cells
-    constant, scales = (
-        estimates.constant_columns(result),
-        estimates.prior_scales(result).iloc[result.rank * problem.priors.learned :],
-    )
+    constant = estimates.constant_columns(result)
+    scales = estimates.prior_scales(result).iloc[result.rank * problem.priors.learned :]
     signal = effects.phylogenetic_signal(result)
     terms = {
         "column intercepts": problem.intercept,

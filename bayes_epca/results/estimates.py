@@ -104,11 +104,9 @@ def prior_scales(result: Result) -> pd.Series:
 
 def term_scales(result: Result, hyper: np.ndarray) -> dict[str, np.ndarray]:
     """The scales of all priors but the components', for each draw of the hyperparameters."""
-    effects, encoding, found = (
-        result.problem.priors.fixed_effects,
-        result.encoding,
-        dict[str, Any](),
-    )
+    effects = result.problem.priors.fixed_effects
+    encoding = result.encoding
+    found = dict[str, Any]()
     for term, own in effects.each(hyper) if isinstance(effects, LearnedEffects) else ():
         if not term.prior.scale_spread:
             continue

@@ -50,11 +50,9 @@ def _covariates(result: Result, draws: Draws) -> dict[str, np.ndarray]:
 
 
 def _groups(result: Result, draws: Draws) -> dict[str, np.ndarray]:
-    groups, prior, study = (
-        result.problem.terms.groups,
-        result.problem.priors.groups,
-        result.encoding.study,
-    )
+    groups = result.problem.terms.groups
+    prior = result.problem.priors.groups
+    study = result.encoding.study
     if groups is None or prior is None or study is None:
         return {}
     share = result.problem.row_weight / result.problem.row_weight.sum()
@@ -68,11 +66,9 @@ def _groups(result: Result, draws: Draws) -> dict[str, np.ndarray]:
 
 
 def _components(result: Result, draws: Draws, every: np.ndarray) -> dict[str, np.ndarray]:
-    design, study, loadings = (
-        result.problem.terms.scores,
-        result.encoding.study,
-        draws.params.loadings,
-    )
+    design = result.problem.terms.scores
+    study = result.encoding.study
+    loadings = draws.params.loadings
     if not result.rank:
         return {}
     if draws.score_coef is None or design is None or study is None:

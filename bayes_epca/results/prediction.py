@@ -110,8 +110,8 @@ def predicted_interval(
             and not (totals := with_statistics(block, problem.row_weight).by_row()[0]).all()
         ):
             raise InputError(
-                f"Row {show(table.rows[totals.argmin()])} has no counts, so its multinomial total is "
-                "unknown. Ask for the 'mean' kind of interval, which bounds its shares."
+                f"Row {show(table.rows[totals.argmin()])} has no counts, so its multinomial total "
+                "is unknown. Ask for the 'mean' kind of interval, which bounds its shares."
             )
     return reduce_cells(schema, problem, draws, kind, bounds)
 

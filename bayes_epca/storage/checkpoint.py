@@ -32,10 +32,8 @@ class Checkpoint(Checkpointer):
         # A sparse block's sufficient statistics stand for its cells.
         blocks = tuple(b.replace(x=None) if b.sparse else b for b in problem.blocks)
         job = settings, problem.replace(blocks=blocks), metric
-        self.path, self.fingerprint = (
-            Path(path).expanduser(),
-            _fingerprint(job, described, _rounded),
-        )
+        self.path = Path(path).expanduser()
+        self.fingerprint = _fingerprint(job, described, _rounded)
         self.states: dict[str, Any] = {}
         if self.path.exists():
             found = archive.read(self.path, FORMAT, {})

@@ -89,11 +89,9 @@ class FormulaDesign(Design):
         level changes its prior, and is then made orthonormal in itself. Each combination of its
         factors' levels counts alike, however rare it is.
         """
-        share, change, terms = (
-            weight / weight.sum(),
-            np.eye(matrix.shape[1]),
-            list(self._kept_terms()),
-        )
+        share = weight / weight.sum()
+        change = np.eye(matrix.shape[1])
+        terms = list(self._kept_terms())
         spans = consecutive([int(self.constant), *(width for _, width in terms)])
         for (product, width), at in zip(terms, spans[1:], strict=True):
             codes = [self.factors[x].values(table).codes for x in product if self.factors[x].levels]

@@ -94,7 +94,7 @@ def first_guess(
 
 
 def _row_centres(problem: Problem, device: Problem, draws: Draws, prior: np.ndarray) -> Parameters:
-    """The draws with each row's coefficients at their conditional mode, under this prior precision."""
+    """The draws with each row's coefficients at their conditional mode, under this precision."""
     k, found = problem.n_components, []
     for draw in map(draws.__getitem__, range(len(draws))):
         at_draw = refreshed(
@@ -112,10 +112,8 @@ def _row_centres(problem: Problem, device: Problem, draws: Draws, prior: np.ndar
 def _bases(problem: Problem, rows: np.ndarray, columns: np.ndarray) -> Pair:
     """The patterns in which all the rows, or all the columns, can move at little cost."""
     units, groups = problem.priors.fixed_effects.loading_units, problem.priors.groups
-    of_rows, of_columns = (
-        [rows.mean(0), problem.row_design.T],
-        [columns.mean(0), problem.column_design.T / units],
-    )
+    of_rows = [rows.mean(0), problem.row_design.T]
+    of_columns = [columns.mean(0), problem.column_design.T / units]
     if groups is not None and groups.common_units.any():
         of_columns.append(groups.common_units / units)
     return np.vstack(of_rows), np.vstack(of_columns)

@@ -76,12 +76,10 @@ class RowGeometry:
         """`factor` holds draws of the rows' factor, and `blocks` the rows' precisions so far."""
         design, prior, k = problem.terms.scores, problem.priors.scores, problem.n_components
         assert design is not None
-        self.problem, self.factor, self.likelihood, self.groups = (
-            problem,
-            factor,
-            likelihood,
-            groups,
-        )
+        self.problem = problem
+        self.factor = factor
+        self.likelihood = likelihood
+        self.groups = groups
         self.blocks, variances = blocks.copy(), np.zeros(design.size)
         if prior is not None and k:
             own, weight = hyper[:, problem.priors.spans[2]], problem.row_weight

@@ -86,6 +86,7 @@ def mode_as_draws(problem: Problem, params: Parameters, count: int) -> Draws:
     if priors.shrinks and problem.intercept:
         # The fitted scores are shrunk. Their prior has unit variance in this factorisation.
         draws = draws.replace(roots=np.sqrt(problem.row_weight.sum()) * np.eye(params.rank)[None])
+    draws = draws.replace(roots=draws.score_roots(problem.row_weight))  # once, for all the copies
     draws = jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape[1:])), draws)
     if (groups := priors.groups) is not None:
         noise = stratified(rng, count, len(groups.sizes), len(groups.units))[:, groups.term_of]

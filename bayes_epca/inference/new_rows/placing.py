@@ -34,10 +34,8 @@ def posterior_of_rows(
     fitted: Problem, new: Problem, draws: Draws, seed: int, typical: bool
 ) -> tuple[Draws, Parameters]:
     """One draw of the new rows for each of the fit's draws, and their posterior mean."""
-    new, rng = (
-        with_separation(new.replace(row_weight=np.ones(new.shape[0]))),
-        np.random.default_rng(seed),
-    )
+    new = with_separation(new.replace(row_weight=np.ones(new.shape[0])))
+    rng = np.random.default_rng(seed)
     law, hyper, mean = RowLaw(fitted, new, draws, typical), None, draws.mean()
     if (prior := fitted.priors.groups) is not None and new.terms.groups is not None:
         own = draws.hyper[:, fitted.priors.spans[1]]

@@ -33,10 +33,8 @@ class DesignNoise:
         device = approx.device(state).with_priors(plug_in=None)
         found = expected(device, approx.mean, approx.covariances, None, np.array(COLUMNS))[1]
         assert found.groups is not None
-        self.system, (rows, columns) = (
-            GroupSystem(groups, found.groups, prior.normals()[1]),
-            approx.priors(state),
-        )
+        self.system = GroupSystem(groups, found.groups, prior.normals()[1])
+        (rows, columns) = approx.priors(state)
         precision = approx.curvatures(found, columns) - self.system.lost
         self.covariances = self.covariances[0], damped_inverse(precision, 1e-12)
         self.common = _common_root(self.system, prior, found, approx.mean.rank)
@@ -66,12 +64,10 @@ class DesignNoise:
 
         The priors' means do not follow that noise, so it would be a poor start for the sampler.
         """
-        problem, params, hyper, normal = (
-            self.problem,
-            draws.params,
-            draws.hyper,
-            self.rng.standard_normal,
-        )
+        problem = self.problem
+        params = draws.params
+        hyper = draws.hyper
+        normal = self.rng.standard_normal
         effects, prior = problem.priors.fixed_effects, problem.priors.groups
         if shared and isinstance(effects, LearnedEffects) and (explained := effects.explained):
             standard = normal(explained.prior.parts(hyper[:, explained.hyper]).corner.shape)
@@ -101,10 +97,8 @@ def _common_root(system: GroupSystem, prior: GroupPrior, found: Expected, k: int
         return np.zeros((found.slope.shape[1] - k,) * 2)
     slope, cross, pairs = (np.tensordot(squares, x, 1)[None] for x in system.sums)
     curvature = np.tensordot(squares, found.curvature, 1)[k:, k:]
-    curvature, variance = (
-        curvature + np.eye(len(curvature)) / EFFECT_SLAB**2,
-        1 / (own @ squares[:, None]),
-    )
+    curvature = curvature + np.eye(len(curvature)) / EFFECT_SLAB**2
+    variance = 1 / (own @ squares[:, None])
     without, wider = (
         np.linalg.inv(
             curvature
