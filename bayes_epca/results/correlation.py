@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_epca._jax import Array
 from bayes_epca.core import Problem
 from bayes_epca.errors import InputError
 from bayes_epca.inference.draws import Draws, split_score_coef
@@ -34,7 +35,7 @@ def _mean(result: Result, roots: np.ndarray, chosen: np.ndarray) -> pd.DataFrame
     return pd.DataFrame(found, labels, labels)
 
 
-def centred_root(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def centred_root(values: np.ndarray, weight: np.ndarray) -> Array:
     """An R for which RᵀR is the weighted covariance of (…, n, m) values over the rows."""
     share = weight / weight.sum()
     return np.linalg.qr(

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_epca import arguments
+from bayes_epca._jax import Array
 from bayes_epca.core import Problem
 from bayes_epca.data.encoding import Encoding, RowMetadata, encode_new_rows, with_first_guess
 from bayes_epca.data.folds import cell_folds, row_folds
@@ -179,7 +180,7 @@ def _choose(
     weight: np.ndarray,
     groups: np.ndarray | None,
     used: np.ndarray,
-    converged: np.ndarray,
+    converged: Array,
 ) -> Selection:
     """`scores` (fits, n) and `counts` (n,) are by row. Rows, or any groups, are independent."""
     size = counts @ weight
