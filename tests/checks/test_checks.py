@@ -157,7 +157,6 @@ def ants(table):
     return {name: fits.short_run(table("ants"), 2, name) for name in names}
 
 
-@pytest.mark.slow
 def test_the_poisson_fails_the_checks_on_ants_and_the_negative_binomial_passes(ants):
     poisson, wider = (be.checks.predictive_checks(fit)["p_value"] for fit in ants.values())
     assert poisson["zeros", "poisson"] < 0.01 and poisson["dispersion", "poisson"] < 0.01
