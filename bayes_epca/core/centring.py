@@ -22,6 +22,14 @@ from bayes_epca.terms import Pair, Parameters
 BEND = 0.6
 
 
+def typical(problem: Problem, draws: np.ndarray) -> np.ndarray:
+    """The usual value of a prior's scale or precision.
+
+    Beside groups, a scale is often so uncertain that its extreme draws would dominate a mean.
+    """
+    return np.median(draws, axis=0) if problem.terms.structured else np.mean(draws, axis=0)
+
+
 @pytree
 class Centring(Frozen):
     """Each field has an (n, q) array for the rows and a (d, p) one for the columns."""
@@ -57,7 +65,7 @@ class Centring(Frozen):
             strict=True,
         ):
             targets.append(np.mean(coef - share * mean + (1 - share) * overlap, axis=0))
-            scales.append(np.median(scale + 0 * coef, axis=0))
+            scales.append(typical(problem, scale + 0 * coef))
         heavy, bend = problem.priors.fixed_effects.heavy, None
         if heavy.any():
             usual = scales[1] / problem.priors.fixed_effects.loading_units[:, None]

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayes_epca._jax import Array, double
 from bayes_epca.core import COLUMNS, ROWS, Pair, Parameters, Problem, measure
-from bayes_epca.core.centring import Centring
+from bayes_epca.core.centring import Centring, typical
 from bayes_epca.core.measure import Parameterisation
 from bayes_epca.inference import axes
 from bayes_epca.inference.device import refreshed
@@ -189,8 +189,7 @@ def _mean_blocks(
         of_priors.append((rows.precision, columns.precision * squares))
         sums = [old + new / len(cores) for old, new in zip(sums, blocks, strict=True)]
     groups = jax.tree.map(lambda *x: sum(x) / len(x), *of_groups) if of_groups else None
-    # A scale that is sometimes near zero would dominate a mean of the precisions.
-    effects = jax.tree.map(lambda *x: np.median(x, axis=0), *of_priors)
+    effects = jax.tree.map(lambda *x: typical(problem, np.array(x)), *of_priors)
     return (sums[0], sums[1]), effects, groups and groups.normalised(problem)
 
 
